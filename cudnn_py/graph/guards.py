@@ -47,7 +47,21 @@ def _batch_broadcast(graph: Structure, node: Node) -> bool:
         return False
     specs = [graph.tensors[index].spec for index in graph.used()]
     batched = any(spec.ndim == 3 and spec.shape[0] > 1 for spec in specs)
-    return batched and any(t.spec.shape[0] == 1 and t.role in ("input", "output") for t in graph.operands(node))
+    full = max(spec.size for spec in specs)
+    real = (tensor.spec for tensor in graph.operands(node) if tensor.role in ("input", "output"))
+    return batched and any(spec.shape[0] == 1 or (spec.strides[0] == 0 and spec.size < full) for spec in real)
+
+
+def _on_a_column(graph: Structure, node: Node) -> bool:
+    if any(other.kind != "pointwise" for other in graph.nodes):
+        return False
+    lead, result = _largest_output(graph), graph.results(node)[0].spec
+    axes = zip(lead.shape, lead.strides, result.shape, strict=False)
+    return result.size > 1 and any(stride == 1 and size > 1 and own == 1 for size, stride, own in axes)
+
+
+def _largest_output(graph: Structure) -> TensorSpec:
+    return max((tensor.spec for tensor in graph.tensors if tensor.role == "output"), key=lambda spec: spec.size)
 
 
 def _own_sizes(graph: Structure, node: Node) -> bool:
@@ -66,7 +80,8 @@ def _gaps(graph: Structure, node: Node) -> bool:
 
 
 def _long_rows(graph: Structure, node: Node) -> bool:
-    axes = (axis for spec in _in_memory_of_pointwise(graph, node) for axis in moving_axes(spec))
+    whole = (spec for spec in _in_memory_of_pointwise(graph, node) if spec.size >= _largest_output(graph).size)
+    axes = (axis for spec in whole for axis in moving_axes(spec))
     return any(stride == 1 and size > 65535 for stride, size in axes)
 
 
@@ -88,6 +103,7 @@ _CONDITIONS: dict[str, Callable[[Structure, Node], bool]] = {
     "matmul-tf32": _matmul_tf32,
     "max-pool-backward-no-index": _max_pool_without_index,
     "pointwise-batch-broadcast": _batch_broadcast,
+    "pointwise-columns": _on_a_column,
     "pointwise-gaps": _gaps,
     "pointwise-long-rows": _long_rows,
     "pointwise-rough-tanh": _rough_tanh,

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cudnn_py.arrays.spec import TensorSpec, is_dense, packed, same_layout
+from cudnn_py.arrays.spec import TensorSpec, is_dense, packed, repeats_elements, same_layout
 from cudnn_py.arrays.view import ALIGNMENT
-from cudnn_py.errors import NotSupportedError
+from cudnn_py.errors import BadParamError, NotSupportedError
 from cudnn_py.plans.copying import copy, fill, zero
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import WORKSPACE, Region
@@ -51,6 +51,8 @@ def writable(recorder: Recorder, region: Region | None, spec: TensorSpec, update
     elif not (reason := _obstacle(region, spec)):
         yield region.view(spec.shape, spec.strides)
     else:
+        if repeats_elements(region.spec):
+            raise BadParamError(f"{region.name} would be written, but its strides {region.strides} repeat elements")
         staged = stand_in(recorder, region, spec, reason)
         if update:
             copy(recorder, region, staged)

@@ -93,7 +93,14 @@ _TABLE = (
         name="batch-norm-persistent-backward",
         condition="channels-first batch-norm backward in CUDNN_BATCHNORM_SPATIAL_PERSISTENT mode",
         effect="the scale and bias gradients are 2% off when dy is about 1e-8, garbage below that, and NaN at 1e20",
-        route="BatchNorm uses the spatial mode there",
+        route="BatchNorm uses the spatial mode or graphs there, and BatchNormDescriptor refuses the call",
+    ),
+    Fault(
+        name="batch-norm-persistent-forward",
+        condition="channels-first batch-norm training in CUDNN_BATCHNORM_SPATIAL_PERSISTENT mode, with x near 1e15",
+        effect="it succeeds with wrong values",
+        route="BatchNorm uses that mode only for float16; with BatchNormDescriptor, keep x below 1e9",
+        evidence=_ON_H100,
     ),
     Fault(
         name="boolean-bits",
@@ -162,10 +169,18 @@ _TABLE = (
     ),
     Fault(
         name="pointwise-batch-broadcast",
-        condition="a pointwise graph of 3 axes with an operand that is broadcast along the first",
+        condition="a pointwise graph of 3 axes with an operand that is broadcast along the first, "
+        "by a size of 1 or a stride of 0",
         effect="it succeeds, and is wrong after the first sample",
         route="Graph merges axes where that removes the broadcast, and refuses the rest; "
         "repeat the operand over the batch, or use 4 axes in channels-last strides",
+    ),
+    Fault(
+        name="pointwise-columns",
+        condition="a pointwise node whose operands are all broadcast along the output's contiguous axis",
+        effect="it succeeds with wrong values",
+        route="Graph refuses it; compute that node in a graph of its own",
+        evidence=_ON_H100,
     ),
     Fault(
         name="pointwise-fast-math",

@@ -46,6 +46,8 @@ class Settings(NamedTuple):
     eps: float
     momentum: float
     relu: bool
+    deterministic: bool = False
+    autotune: bool = False
 
 
 def parameter_shape(x: TensorSpec, mode: str) -> tuple[Any, ...]:

@@ -6,10 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from cudnn_py.descriptors.batch_norm import MAX_BATCH, KernelMode
+from cudnn_py.graph.builder import Graph
+from cudnn_py.graph.core import GraphTensor
 from cudnn_py.ops.base.contract import Route
-from cudnn_py.ops.batch_norm import epilogue
+from cudnn_py.ops.batch_norm import epilogue, pointwise
 from cudnn_py.ops.batch_norm.arguments import BatchNormGrads, BatchNormInputs, BatchNormSaved, Settings
 from cudnn_py.ops.batch_norm.layout import Layout, Stage
+from cudnn_py.ops.batch_norm.pointwise import Tensors
+from cudnn_py.ops.steps.activating import activation_node
 from cudnn_py.plans import copying, staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
@@ -17,7 +21,7 @@ from cudnn_py.plans.region import Region
 _TERMS_PER_SUM = 2**22  # cuDNN's float32 running sums drift by 0.5% over 2**28 terms
 
 
-@dataclass(frozen=True)
+@dataclass
 class Inference(Route):
     """`cudnnBatchNormalizationForwardInference`, block by block."""
 
@@ -38,10 +42,18 @@ class Inference(Route):
                 copying.copy(recorder, mean, stage.parameter_out(saved.mean))
                 self._on_parameters(recorder, ones, stage.parameter_out(saved.inv_std), eps, ones, zeros, zeros, var)
             if y.size:
-                x, y = stage.data(inputs.x), stage.data_out(y)
-                scale, bias = stage.parameter(inputs.scale, 1), stage.parameter(inputs.bias)
-                _normalize(recorder, self.layout, self.mode, x, y, eps, scale, bias, mean, var)
-                epilogue.finish(recorder, stage, y, inputs.residual, self.settings.relu)
+                self._apply(recorder, stage, inputs._replace(running_mean=mean, running_var=var), stage.data_out(y))
+
+    def _apply(self, recorder: Recorder, stage: Stage, inputs: BatchNormInputs, y: Region) -> None:
+        """`y` and the statistics are flat."""
+        parameters = stage.parameter(inputs.scale, 1), stage.parameter(inputs.bias), *inputs[3:5]
+        _normalize(recorder, self.layout, self.mode, stage.data(inputs.x), y, self.settings.eps, *parameters)
+        epilogue.finish(recorder, stage, y, inputs.residual, self.settings.relu)
+
+    def _multiply(self, recorder: Recorder, stage: Stage, x: Region, y: Region, gain: Region) -> None:
+        """Normalizing by mean 0 and variance 1 just multiplies."""
+        ones, zeros = stage.parameter(None, 1), stage.parameter(None)
+        _normalize(recorder, self.layout, self.mode, x, y, 0, gain, zeros, zeros, ones)
 
     def backward(
         self,
@@ -65,10 +77,10 @@ class Inference(Route):
             if grads.scale or grads.bias:
                 sums = stage.parameter_out(grads.scale), stage.parameter_out(grads.bias)
                 self._sum(recorder, stage.data(inputs.x), dy, dx, ones, stage.parameter(saved.mean), inv_std, *sums)
-            if grads.x:  # dx = dy * scale * inv_std: normalizing by mean 0 and variance 1 just multiplies
+            if grads.x:  # dx = dy * scale * inv_std
                 gain = stage.parameter_out(None)
                 self._on_parameters(recorder, stage.parameter(inputs.scale, 1), gain, 0, inv_std, zeros, zeros, ones)
-                _normalize(recorder, self.layout, self.mode, dy, dx, 0, gain, zeros, zeros, ones)
+                self._multiply(recorder, stage, dy, dx, gain)
 
     def _on_parameters(self, recorder: Recorder, x: Region, y: Region, eps: float, *parameters: Region) -> None:
         """Normalize one value for each channel, as a way to do arithmetic on parameters."""
@@ -98,6 +110,39 @@ class Inference(Route):
                     accumulate=more,
                     workspace=recorder.scratch(bn.buffer_sizes(recorder).workspace),
                 )
+
+
+class PointwiseInference(Inference):
+    """One pass over the data, with the residual and the ReLU."""
+
+    def _apply(self, recorder: Recorder, stage: Stage, inputs: BatchNormInputs, y: Region) -> None:
+        def derive(graph: Graph, given: Tensors) -> Tensors:
+            gain = graph.pointwise("rsqrt", graph.pointwise("add", given["var"], self.settings.eps))
+            return given | {"gain": graph.pointwise("mul", gain, given["scale"]) if inputs.scale else gain}
+
+        def build(graph: Graph, given: Tensors) -> GraphTensor:
+            given = given if "gain" in given else derive(graph, given)
+            result = graph.pointwise("mul", graph.pointwise("sub", given["x"], given["mean"]), given["gain"])
+            for name in ("bias", "residual"):
+                result = graph.pointwise("add", result, given[name]) if name in given else result
+            return activation_node(graph, "relu", result, y.dtype) if self.settings.relu else result
+
+        data = {"x": stage.data(inputs.x), "residual": inputs.residual and stage.data(inputs.residual)}
+        scale, bias = (given and stage.parameter(given) for given in inputs[1:3])
+        factors: pointwise.Regions = {"mean": inputs[3], "var": inputs[4], "scale": scale, "bias": bias}
+        if self.layout.inner != 1:
+            names = ["mean", "gain", "bias"] if bias else ["mean", "gain"]
+            factors = pointwise.for_each_sample(recorder, self.layout, derive, factors, *names)
+        pointwise.over_data(recorder, self.layout, build, data, factors, y)
+
+    def _multiply(self, recorder: Recorder, stage: Stage, x: Region, y: Region, gain: Region) -> None:
+        def build(graph: Graph, given: Tensors) -> GraphTensor:
+            return graph.pointwise("mul", given["x"], given["gain"])
+
+        factors = {"gain": gain}
+        if self.layout.inner != 1:
+            factors = pointwise.for_each_sample(recorder, self.layout, lambda _, given: given, factors, "gain")
+        pointwise.over_data(recorder, self.layout, build, {"x": x}, factors, y)
 
 
 def _normalize(

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from cudnn_py import _checks
-from cudnn_py.arrays.dtypes import FLOAT64, compute_type, require_float
+from cudnn_py.arrays.dtypes import compute_type, require_float
 from cudnn_py.arrays.spec import TensorSpec, byte_spec, packed, require_like
-from cudnn_py.descriptors.batch_norm import MAX_BATCH
 from cudnn_py.errors import BadParamError
 from cudnn_py.ops.base.contract import Route, Specs
 from cudnn_py.ops.base.operation import Operation
+from cudnn_py.ops.batch_norm import routes
 from cudnn_py.ops.batch_norm.arguments import (
     BatchNormGrads,
     BatchNormInputs,
@@ -22,13 +22,7 @@ from cudnn_py.ops.batch_norm.arguments import (
     Settings,
     parameter_shape,
 )
-from cudnn_py.ops.batch_norm.inference import Inference
-from cudnn_py.ops.batch_norm.layout import Layout
-from cudnn_py.ops.batch_norm.training import Training
 from cudnn_py.ops.steps.layouts import channel_order
-
-# The per-activation kernels give each channel one thread, which suits few rows or many channels.
-_FEW_ROWS, _MANY_CHANNELS = 1024, 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,13 +50,7 @@ class BatchNorm(Operation):
     _Saved: ClassVar[Any] = BatchNormSaved
     _Grads: ClassVar[Any] = BatchNormGrads
     _positional: ClassVar[int] = 5
-    _route_names: ClassVar[tuple[str, ...]] = (
-        "fused",
-        "persistent",
-        "per_activation",
-        "spatial",
-        "transposed",
-    )
+    _route_names: ClassVar[tuple[str, ...]] = routes.NAMES
 
     def _check_options(self) -> dict[str, object]:
         return {
@@ -122,29 +110,6 @@ class BatchNorm(Operation):
             raise BadParamError(f"{name} is {spec.dtype}, but for {x.dtype} data it must be {wanted.dtype}{also}")
 
     def _routes(self, inputs: BatchNormInputs) -> Sequence[Route]:
-        settings = Settings(self.mode, self.eps, self.momentum, self.activation is not None)
-        layout = Layout.of(inputs.x, self.mode)
-        few_rows, double = layout.outer <= _FEW_ROWS, inputs.x.dtype == FLOAT64
-        if not self.training:
-            if layout.inner != 1:
-                return [Inference("spatial", settings, layout, "spatial", "spatial")]
-            gradients: Any = "per_activation" if double and few_rows else "spatial_persistent"
-            both = [Inference(mode, settings, layout, mode, gradients) for mode in ("per_activation", "spatial")]
-            # A few channels would need a nearly idle per-activation launch for every 65,535 rows.
-            return both if layout.outer <= MAX_BATCH or layout.channels >= _MANY_CHANNELS else both[::-1]
-
-        # With channels first, the persistent mode is faster, but its backward gets small gradients wrong.
-        if layout.inner != 1:
-            return [Training("spatial", settings, layout, "spatial")]
-        persistent = Training("persistent", settings, layout, "spatial_persistent")
-        transposed = Training("transposed", settings, Layout.of(inputs.x, self.mode, transposed=True), "spatial")
-        by_row = [Training("per_activation", settings, layout, "per_activation")] if layout.outer <= MAX_BATCH else []
-        if double:  # cuDNN has no persistent float64 kernel, and quietly runs the slow spatial one instead
-            return [*by_row, transposed, persistent] if few_rows else [transposed, *by_row, persistent]
-        routes = [persistent, transposed, *by_row]
-        if settings.relu and (inputs.residual is None or layout.channels % 4 == 0):
-            routes.insert(
-                0,
-                Training("fused", settings, layout, "spatial_persistent", True, inputs.residual is not None),
-            )
-        return routes
+        relu = self.activation is not None
+        settings = Settings(self.mode, self.eps, self.momentum, relu, self.deterministic, self.autotune)
+        return routes.for_training(inputs, settings) if self.training else routes.for_inference(inputs.x, settings)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from cudnn_py.arrays.spec import image_order, packed_strides
 from cudnn_py.descriptors.batch_norm import BatchNormDescriptor, KernelMode
 from cudnn_py.descriptors.tensor import MAX_ELEMENTS
 from cudnn_py.errors import NotSupportedError
+from cudnn_py.graph.builder import Graph
+from cudnn_py.graph.recording import record_graph
 from cudnn_py.ops.base.contract import Route
 from cudnn_py.ops.batch_norm import epilogue
 from cudnn_py.ops.batch_norm.arguments import BatchNormGrads, BatchNormInputs, BatchNormSaved, Settings
@@ -17,7 +21,7 @@ from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
 
 
-@dataclass(frozen=True)
+@dataclass
 class Training(Route):
     """One `cudnnBatchNormalization*Ex` call. The batch is never split, as its parts have other statistics."""
 
@@ -28,17 +32,17 @@ class Training(Route):
     fuse_relu: bool = False
     fuse_residual: bool = False
 
-    def _descriptor(self) -> BatchNormDescriptor:
+    def _descriptor(self, mode: KernelMode) -> BatchNormDescriptor:
         data = self.layout.data
         if data.size > MAX_ELEMENTS:
             raise NotSupportedError(
                 f"x {data.shape} has {data.size:,} elements, but cuDNN trains on at most {MAX_ELEMENTS:,}"
             )
         fusion = {"activation": "relu" if self.fuse_relu else None, "residual": self.fuse_residual}
-        return self.layout.whole.descriptor(data.dtype, self.mode, self.settings.eps, **fusion)
+        return self.layout.whole.descriptor(data.dtype, mode, self.settings.eps, **fusion)
 
     def reserve_size(self, recorder: Recorder) -> int:
-        return self._descriptor().buffer_sizes(recorder).reserve if self.layout.data.size else 0
+        return self._descriptor(self.mode).buffer_sizes(recorder).reserve if self.layout.data.size else 0
 
     def _spaces(self, recorder: Recorder, bn: BatchNormDescriptor, saved: BatchNormSaved | None) -> dict[str, Any]:
         sizes = bn.buffer_sizes(recorder)
@@ -51,30 +55,32 @@ class Training(Route):
         if not self.layout.data.size:
             staging.clear(recorder, mean, inv_std)
             return
-        bn = self._descriptor()
         with Stage(recorder, self.layout) as stage:
-            running: list[Region | None] = [None, None]
+            running: Sequence[Region | None] = [None, None]
             if output.running_mean is not None or output.running_var is not None:  # cuDNN takes both or neither
                 running = [
                     stage.parameter_out(old, update=True) if old else stage.parameter(None) for old in output[1:]
                 ]
             y = stage.data_out(output.y)
-            bn.forward_training(
-                recorder,
-                stage.data(inputs.x),
-                y,
-                scale=stage.parameter(inputs.scale, 1),
-                bias=stage.parameter(inputs.bias),
-                running_mean=running[0],
-                running_var=running[1],
-                momentum=self.settings.momentum,
-                saved_mean=stage.parameter_out(mean),
-                saved_inv_std=stage.parameter_out(inv_std),
-                residual=stage.data(inputs.residual) if self.fuse_residual else None,
-                **self._spaces(recorder, bn, saved),
-            )
+            arrays = {
+                "x": stage.data(inputs.x),
+                "y": y,
+                "scale": stage.parameter(inputs.scale, 1),
+                "bias": stage.parameter(inputs.bias),
+                "running_mean": running[0],
+                "running_var": running[1],
+                "saved_mean": stage.parameter_out(mean),
+                "saved_inv_std": stage.parameter_out(inv_std),
+                "residual": stage.data(inputs.residual) if self.fuse_residual else None,
+            }
+            self._normalize(recorder, arrays, saved)
             if not self.fuse_relu:
                 epilogue.finish(recorder, stage, y, inputs.residual, self.settings.relu)
+
+    def _normalize(self, recorder: Recorder, arrays: dict[str, Any], saved: BatchNormSaved | None) -> None:
+        """`arrays` are flat, and named like the arguments of `BatchNormDescriptor.forward_training`."""
+        bn = self._descriptor(self.mode)
+        bn.forward_training(recorder, **arrays, momentum=self.settings.momentum, **self._spaces(recorder, bn, saved))
 
     def backward(
         self,
@@ -88,27 +94,61 @@ class Training(Route):
         if not self.layout.data.size:
             staging.clear(recorder, *grads)
             return
-        bn = self._descriptor()
         with Stage(recorder, self.layout) as stage:
-            fused: dict[str, Any] = {}
             if self.fuse_relu:
-                gradient = stage.data(epilogue.first(dy))
-                fused = {"y": stage.data(epilogue.required_y(y)), "bias": stage.parameter(inputs.bias)}
-                fused["dresidual"] = stage.data_out(grads.residual) if self.fuse_residual else None
-            else:
-                gradient = epilogue.unfinish(recorder, stage, dy, y, grads, self.settings.relu)
-                if not any(grads[:3]):
-                    return
-            bn.backward(
-                recorder,
-                stage.data(inputs.x),
-                gradient,
-                stage.data_out(grads.x),
-                scale=stage.parameter(inputs.scale, 1),
-                dscale=stage.parameter_out(grads.scale),
-                dbias=stage.parameter_out(grads.bias),
-                saved_mean=stage.parameter(saved.mean),
-                saved_inv_std=stage.parameter(saved.inv_std),
-                **fused,
-                **self._spaces(recorder, bn, saved),
-            )
+                fused = {
+                    "y": stage.data(epilogue.required_y(y)),
+                    "bias": stage.parameter(inputs.bias),
+                    "dresidual": stage.data_out(grads.residual) if self.fuse_residual else None,
+                }
+                self._differentiate(recorder, stage, inputs, stage.data(epilogue.first(dy)), saved, grads, **fused)
+                return
+            gradient = epilogue.unfinish(recorder, stage, dy, y, grads, self.settings.relu)
+            if any(grads[:3]):
+                self._differentiate(recorder, stage, inputs, gradient, saved, grads)
+
+    def _differentiate(
+        self,
+        recorder: Recorder,
+        stage: Stage,
+        inputs: BatchNormInputs,
+        dy: Region,
+        saved: BatchNormSaved,
+        grads: BatchNormGrads,
+        **fused: Any,
+    ) -> None:
+        """`dy` is flat. With channels first, the persistent kernel would lose small gradients."""
+        bn = self._descriptor(self.mode if self.layout.inner == 1 else "spatial")
+        bn.backward(
+            recorder,
+            stage.data(inputs.x),
+            dy,
+            stage.data_out(grads.x),
+            scale=stage.parameter(inputs.scale, 1),
+            dscale=stage.parameter_out(grads.scale),
+            dbias=stage.parameter_out(grads.bias),
+            saved_mean=stage.parameter(saved.mean),
+            saved_inv_std=stage.parameter(saved.inv_std),
+            **fused,
+            **self._spaces(recorder, bn, saved),
+        )
+
+
+class NodeTraining(Training):
+    """Forward as the graph's norm node, with channels last. Its backward is no faster than the persistent kernel."""
+
+    def _normalize(self, recorder: Recorder, arrays: dict[str, Any], saved: BatchNormSaved | None) -> None:
+        self._descriptor(self.mode)  # what backward could not take is refused here
+        layout, settings, graph, regions = self.layout, self.settings, Graph(), {}
+        for name, flat in arrays.items():
+            if flat:
+                shape = (1, layout.channels, flat.size // layout.channels, 1)
+                regions[name] = flat.view(shape, packed_strides(shape, image_order(4, channels_last=True)))
+        reads = ("x", "scale", "bias", "running_mean", "running_var")
+        given: dict[str, Any] = {name: graph.input(name, regions[name].spec) for name in reads if name in regions}
+        results = graph.norm_forward("batch", **given, eps=settings.eps, momentum=settings.momentum)
+        for name, result in zip(("y", "saved_mean", "saved_inv_std", *reads[3:]), results, strict=True):
+            if result:
+                target = regions[f"new_{name}"] = regions[name]
+                graph.output(f"new_{name}", result, dtype=target.dtype, strides=target.strides)
+        record_graph(recorder, graph, regions, deterministic=settings.deterministic, autotune=settings.autotune)
