@@ -18,6 +18,7 @@ from cudnn_py.plans.region import Region, Slot
 EXACT = 2**24
 
 _ROW = 64
+_FEWEST_ROWS, _MANY_ROWS = 16, 2**14  # between these, a power of two spares a growing mask most compilations
 
 
 def _map(recorder: Recorder, build: Callable[..., GraphTensor], dtype: DType, *regions: Region) -> Region:
@@ -27,7 +28,8 @@ def _map(recorder: Recorder, build: Callable[..., GraphTensor], dtype: DType, *r
     """
     first, graph = regions[0], Graph()
     low, high = byte_range(first.spec)
-    shape = (1, round_up((high - low) // first.dtype.itemsize, _ROW) // _ROW, _ROW)
+    rows = round_up((high - low) // first.dtype.itemsize, _ROW) // _ROW
+    shape = (1, max(1 << (rows - 1).bit_length(), _FEWEST_ROWS) if rows < _MANY_ROWS else rows, _ROW)
     named = {"result": recorder.scratch(TensorSpec(shape, dtype), first.name)}
     with recorder.scope():
         sources = []

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from math import inf
 
 from cudnn_py import loader
 from cudnn_py.arrays.dtypes import FLOAT32
-from cudnn_py.arrays.spec import packed
+from cudnn_py.arrays.spec import TensorSpec, packed
 from cudnn_py.graph.builder import Graph
 from cudnn_py.graph.recording import record_graph
 from cudnn_py.ops.base.contract import Route
@@ -185,9 +186,14 @@ class _Launch:
             if self._as_ragged:
                 vectors = {name: regions[name] for name in _VECTORS if name in regions and name not in self._whole}
                 regions = operands.even_offsets(self._recorder, vectors) | regions
-            graph = build(Pattern(self._settings, regions))
+            graph = _graph(build, self._settings, tuple((name, region.spec) for name, region in regions.items()))
             deterministic, autotune = self._settings.deterministic, self._settings.autotune
             record_graph(self._recorder, graph, regions, deterministic=deterministic, autotune=autotune)
+
+
+@functools.lru_cache(maxsize=64)  # other lengths are recorded anew, but mostly need the same graph
+def _graph(build: Callable[[Pattern], Graph], settings: Settings, specs: tuple[tuple[str, TensorSpec], ...]) -> Graph:
+    return build(Pattern(settings, dict(specs)))
 
 
 def _fp8_scales(recorder: Recorder, inputs: AttentionInputs) -> dict[str, Region]:

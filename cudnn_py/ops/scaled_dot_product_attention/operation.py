@@ -13,7 +13,7 @@ from cudnn_py.arrays.spec import TensorSpec, packed
 from cudnn_py.ops.base.contract import Route, Specs
 from cudnn_py.ops.base.operation import Operation
 from cudnn_py.ops.options import check_causal, check_window
-from cudnn_py.ops.scaled_dot_product_attention import checks
+from cudnn_py.ops.scaled_dot_product_attention import checks, decoding
 from cudnn_py.ops.scaled_dot_product_attention.arguments import (
     AttentionGrads,
     AttentionInputs,
@@ -60,7 +60,7 @@ class ScaledDotProductAttention(Operation):
         *("q_lengths", "kv_lengths", "q_offsets", "kv_offsets"),
         *("max_q_length", "max_kv_length", "page_table", "seed"),
     )
-    _route_names: ClassVar[tuple[str, ...]] = (Fused.name, Unfused.name)
+    _route_names: ClassVar[tuple[str, ...]] = (Fused.name, decoding.Decoding.name, Unfused.name)
 
     def _check_options(self) -> dict[str, object]:
         return {
@@ -90,4 +90,12 @@ class ScaledDotProductAttention(Operation):
         if inputs.q.dtype.itemsize > 2:
             return [unfused]
         # The two routes draw different masks, so with dropout each must run its own backward.
-        return [Fused(settings, None if self.dropout else unfused), unfused]
+        fused = Fused(settings, None if self.dropout else unfused)
+        if not decoding.applies(settings, inputs):
+            return [fused, unfused]
+        # A graph for the exact number of keys is a little faster, so the first number gets one, unless the bits must
+        # not depend on earlier calls.
+        if self.deterministic or self.route == decoding.Decoding.name or decoding.has_changed(settings, inputs):
+            fused.is_last_resort = True
+            return [decoding.Decoding(settings, unfused), fused, unfused]
+        return [fused, unfused]

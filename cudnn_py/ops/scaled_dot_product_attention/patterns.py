@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from cudnn_py import loader
+from cudnn_py.arrays.spec import TensorSpec
 from cudnn_py.graph.builder import Graph
 from cudnn_py.graph.core import GraphTensor
 from cudnn_py.ops.scaled_dot_product_attention.arguments import FP8, Settings
-from cudnn_py.plans.region import Region
 
 _SWAP = (0, 1, 3, 2)
 _INDEX: dict[str, Any] = {"dtype": "int32", "compute_dtype": "int32"}
@@ -25,31 +25,31 @@ FP8_WEIGHT_SCALE = 256.0
 
 
 class Pattern:
-    """Builds a graph on the regions, by name. A region "x_offsets" makes "x" ragged.
+    """Builds a graph on arrays of these specs, by name. An array "x_offsets" makes "x" ragged.
 
     `k` comes transposed unless it is paged, and so does `v` in backward.
     """
 
-    def __init__(self, settings: Settings, regions: Mapping[str, Region]) -> None:
-        self.graph, self._settings, self._regions = Graph(), settings, regions
+    def __init__(self, settings: Settings, specs: Mapping[str, TensorSpec]) -> None:
+        self.graph, self._settings, self._specs = Graph(), settings, specs
         self._inputs: dict[str, GraphTensor] = {}
         self._q = self._input("q")
         self._q_lengths, self._kv_lengths = map(self._optional, ("q_lengths", "kv_lengths"))
 
     def _input(self, name: str) -> GraphTensor:
         if name not in self._inputs:
-            spec, offsets = self._regions[name].spec, self._optional(f"{name}_offsets")
+            spec, offsets = self._specs[name], self._optional(f"{name}_offsets")
             is_small = spec.dtype.kind == "i" or spec.size == 1
             alignment = spec.dtype.itemsize if is_small else 16
             self._inputs[name] = self.graph.input(name, spec, offsets=offsets, alignment=alignment)
         return self._inputs[name]
 
     def _optional(self, name: str) -> GraphTensor | None:
-        return self._input(name) if name in self._regions else None
+        return self._input(name) if name in self._specs else None
 
     def _output(self, name: str, tensor: GraphTensor) -> GraphTensor:
-        region, offsets = self._regions[name], self._optional(f"{name}_offsets")
-        return self.graph.output(name, tensor, dtype=region.dtype, strides=region.strides, offsets=offsets)
+        spec, offsets = self._specs[name], self._optional(f"{name}_offsets")
+        return self.graph.output(name, tensor, dtype=spec.dtype, strides=spec.strides, offsets=offsets)
 
     def _times(self, x: GraphTensor, by: float | str, dtype: object = None) -> GraphTensor:
         other = self._input(by) if isinstance(by, str) else self.graph.scalar(by)
@@ -128,7 +128,7 @@ class Pattern:
         powers = g.pointwise("exp", g.pointwise("sub", scores, top))
         total = g.reduce("add", powers, [3])
         lse = g.pointwise("add", top, g.pointwise("log", total))  # part of the pattern even when it is not kept
-        if "lse" in self._regions:
+        if "lse" in self._specs:
             self._output("lse", lse)
         is_fp8 = dtype.name in FP8
         weights = g.pointwise("div", powers, total, dtype=None if rate or is_fp8 else dtype)
@@ -147,12 +147,12 @@ class Pattern:
 
     def _kv_gradient(self, name: str, left: GraphTensor, right: GraphTensor) -> None:
         """`left.T @ right`, summed over the heads that share one of `k`."""
-        g, shape = self.graph, self._regions[name].shape
+        g, shape = self.graph, self._specs[name].shape
         gradient = g.matmul(self._transposed(left), right, m=self._kv_lengths, k=self._q_lengths, dtype=self._q.dtype)
         self._output(name, gradient if gradient.shape == shape else g.reduce("add", gradient, shape=shape))
 
     def backward(self) -> Graph:
-        """Without a region "dq_sum", the gradient of the scores goes through memory, which is deterministic."""
+        """Without an array "dq_sum", the gradient of the scores goes through memory, which is deterministic."""
         g, rate, k, dy = self.graph, self._settings.dropout, self._input("k"), self._input("dy")
         kept = self._kept((*self._q.shape[:3], k.shape[3])) if rate else None
 
@@ -170,13 +170,13 @@ class Pattern:
 
         dweights = dropped(g.matmul(dy, self._input("v"), m=self._q_lengths, n=self._kv_lengths))
         dscores = rescaled(g.pointwise("mul", g.pointwise("sub", dweights, dots), probabilities))
-        if "dbias" in self._regions:
-            self._output("dbias", g.reduce("add", dscores, shape=self._regions["dbias"].shape))
+        if "dbias" in self._specs:
+            self._output("dbias", g.reduce("add", dscores, shape=self._specs["dbias"].shape))
         if inside:
             dscores = g.pointwise("tanh_bwd", dscores, inside)
         dscores = self._times(dscores, self._settings.scale)
         self._kv_gradient("dk", dscores, self._q)
 
         dq = g.matmul(dscores, self._transposed(k), m=self._q_lengths, k=self._kv_lengths)
-        self._output("dq", g.pointwise("identity", self._output("dq_sum", dq)) if "dq_sum" in self._regions else dq)
+        self._output("dq", g.pointwise("identity", self._output("dq_sum", dq)) if "dq_sum" in self._specs else dq)
         return g

@@ -1,0 +1,127 @@
+"""Fused attention on a number of keys that changes from call to call, with one graph for each power of two."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from contextlib import ExitStack
+from typing import Any
+
+from cudnn_py import _checks
+from cudnn_py.arrays.spec import packed, same_layout
+from cudnn_py.errors import NotSupportedError
+from cudnn_py.ops.scaled_dot_product_attention import common, operands
+from cudnn_py.ops.scaled_dot_product_attention.arguments import AttentionInputs, AttentionSaved, Settings
+from cudnn_py.ops.scaled_dot_product_attention.fused import Fused
+from cudnn_py.plans import copying, staging
+from cudnn_py.plans.cache import Cache
+from cudnn_py.plans.recorder import Recorder
+from cudnn_py.plans.region import Region
+
+_MOST_QUERIES, _FEWEST_KEYS = 16, 128
+_HEADS_OUTSIDE, _STEPS_OUTSIDE = (0, 1, 2, 3), (0, 2, 1, 3)
+
+_first_lengths: Cache[int] = Cache(256)
+
+
+def applies(settings: Settings, inputs: AttentionInputs) -> bool:
+    """Not with lengths, offsets or pages, where the arrays already keep their shapes."""
+    if settings.dropout or inputs.q.dtype.itemsize != 2 or any(value is not None for value in inputs[5:12]):
+        return False
+    return bool(inputs.q.shape[2] <= _MOST_QUERIES and inputs.k.shape[2] > inputs.q.shape[2])
+
+
+def has_changed(settings: Settings, inputs: AttentionInputs) -> bool:
+    """Whether such a call came before, with another number of keys."""
+    q, k, v, bias, mask = inputs[:5]
+    family: Hashable = settings, q, k.shape[1], v.shape[3], bias is None, mask is None
+    return bool(_first_lengths.put(family, k.shape[2]) != k.shape[2])
+
+
+class Decoding(Fused):
+    """The engines are told of more keys than there are, and get the real number as data. They read no further."""
+
+    name = "decoding"
+
+    def forward(
+        self, recorder: Recorder, inputs: AttentionInputs, output: Region, saved: AttentionSaved | None
+    ) -> None:
+        if common.has_no_scores(inputs):
+            common.attend_to_nothing(recorder, output, saved)
+            return
+        k, v = operands.read(recorder, inputs.k), operands.read(recorder, inputs.v)
+        batch, heads, keys, _ = k.shape
+        room = max(1 << (keys - 1).bit_length(), _FEWEST_KEYS)
+        order = next((order for order in (_STEPS_OUTSIDE, _HEADS_OUTSIDE) if _is_packed(k, v, order=order)), None)
+        if order is None or (order == _STEPS_OUTSIDE and batch == 1):  # the strides stay as the keys grow
+            room = min(room, *_capacities(k), *_capacities(v))
+            k, v = (x.view((batch, heads, room, x.shape[3]), x.strides) for x in (k, v))
+            inputs = _with_bias(recorder, inputs, room)._replace(k=k, v=v, kv_lengths=(keys,) * batch)
+            super().forward(recorder, inputs, output, saved)
+            return
+
+        with ExitStack() as stack:
+            inputs = _with_bias(recorder, inputs, room)
+            if order == _HEADS_OUTSIDE:  # each head of k passes for a sequence, so that only their starts move
+
+                def fold(region: Region, write: bool = False) -> Region:
+                    return _folded(recorder, stack, region, heads, write)
+
+                bias = inputs.bias and fold(inputs.bias.broadcast((*inputs.q.shape[:3], room)))
+                inputs, output = inputs._replace(q=fold(inputs.q), bias=bias), fold(output, True)
+                saved = saved and AttentionSaved(fold(saved.lse, True))
+                batch, heads = batch * heads, 1
+            k, v = (x.view((batch * keys, heads, x.shape[3])) for x in (k, v))
+            super().forward(recorder, _located(inputs._replace(k=k, v=v), keys, room), output, saved)
+
+
+def _is_packed(*regions: Region, order: tuple[int, ...]) -> bool:
+    return all(same_layout(x.spec, packed(x.shape, x.dtype, order)) for x in regions)
+
+
+def _capacities(x: Region) -> list[int]:
+    """The steps that would fit before the next head or sequence starts."""
+    outer = (stride for size, stride in zip(x.shape[:2], x.strides[:2], strict=True) if size > 1)
+    return [_checks.INT_MAX, *(max(stride // x.strides[2], x.shape[2]) for stride in outer if stride > x.strides[2])]
+
+
+def _with_bias(recorder: Recorder, inputs: AttentionInputs, room: int) -> AttentionInputs:
+    """With the bias and the mask as one bias for `room` keys."""
+    dtype, (steps, keys) = (inputs.bias or inputs.q).dtype, (inputs.q.shape[2], inputs.k.shape[2])
+    if not (terms := common.score_terms(recorder, inputs, dtype)):
+        return inputs
+    total = common.total(recorder, terms, dtype, (1, 1, steps, keys))
+    wide = staging.stand_in(recorder, total, packed((*total.shape[:3], room), dtype), "its keys are rounded up")
+    copying.zero(recorder, wide)
+    copying.copy(recorder, total, wide.narrow(3, 0, keys))
+    return inputs._replace(bias=wide, mask=None)
+
+
+def _folded(recorder: Recorder, stack: ExitStack, region: Region, kv_heads: int, write: bool) -> Region:
+    """(batch, heads, ...) as (batch * kv_heads, the heads that share one, ...)."""
+    batch, heads, *rest = region.shape
+    if batch > 1 and region.strides[0] != heads * region.strides[1]:
+        spec = packed(region.shape, region.dtype)
+        if write:
+            region = stack.enter_context(staging.writable(recorder, region, spec))
+        else:
+            region = staging.readable(recorder, region, spec)
+    group = heads // kv_heads
+    return region.view((batch * kv_heads, group, *rest), (group * region.strides[1], *region.strides[1:]))
+
+
+def _located(inputs: AttentionInputs, keys: int, room: int) -> AttentionInputs:
+    """With the start of each sequence among the tokens of `k` and `v`."""
+    batch, _, steps, _ = inputs.q.shape
+    if steps > 1:
+        if inputs.bias:
+            raise NotSupportedError("k is packed, so with several queries this route takes no bias or mask")
+        return inputs._replace(kv_offsets=tuple(range(0, batch * keys + 1, keys)), max_kv_length=room)
+    # The kernel for one query is several times as fast, and takes pages but no offsets. So a page starts at each token.
+    pages: dict[str, Any] = {}
+    for name, x in (("k", inputs.k), ("v", inputs.v)):
+        (_, heads, width), (token, head, _) = x.shape, x.strides
+        if batch * room * token > _checks.INT_MAX:
+            raise NotSupportedError(f"{x.name} has {x.size:,} elements, which are too many for this route")
+        pages[name] = x.view((batch * room, heads, room, width), (token, head, token, 1))
+    table = tuple((start,) for start in range(0, batch * keys, keys))
+    return inputs._replace(**pages, kv_lengths=(keys,) * batch, page_table=table)
