@@ -39,6 +39,21 @@ def function(name: str) -> Callable[..., Any]:
         ) from None
 
 
+@functools.cache
+def untyped(name: str) -> Callable[..., int]:
+    """A function that returns a status and converts nothing, which is faster. It takes what `prepare` gives."""
+    function(name)
+    return loader.load().cdll[name]
+
+
+def prepare(name: str, arguments: Sequence[Any]) -> list[Any]:
+    """Do once to `convert`'s result what ctypes would do to it in each call."""
+    return [
+        value if isinstance(value, Deferred) else parameter.ctype.from_param(value)
+        for parameter, value in zip(PROTOTYPES[name].parameters, arguments, strict=True)
+    ]
+
+
 def forget_reason() -> None:
     """cuDNN keeps a thread's last message until it is read, so an old one could be blamed on a new call."""
     function("cudnnGetLastErrorString")(_discarded, 1)
@@ -50,8 +65,11 @@ def take_reason() -> str:
     return buffer.value.decode(errors="replace").strip()
 
 
-def failure(name: str, status: int) -> CudnnError:
+def failure(name: str, status: int, fresh: bool = True) -> CudnnError:
+    """`fresh` tells whether `forget_reason` came before the call."""
     reason = take_reason()
+    if reason and not fresh:
+        reason = f"cuDNN's last message, which may be from an earlier call: {reason}"
     return from_status(status, name, reason, _newer_status_name(status))
 
 

@@ -13,6 +13,7 @@ from cudnn_py.runtime import cuda
 
 _guard = threading.RLock()
 _held: list[tuple[cuda.Event, object]] = []
+_SETTLED = {cuda.DEFAULT_STREAM: None}
 
 
 class _Usage:
@@ -85,6 +86,11 @@ def after_use(blocks: Sequence[Memory], stream: int) -> None:
         with _guard:
             for block in blocks:
                 block.usage.streams[stream] = event
+
+
+def are_settled(blocks: Sequence[Memory]) -> bool:
+    """Whether only the default stream uses the blocks, so that more work there needs no record."""
+    return all([block.usage.streams == _SETTLED for block in blocks])  # noqa: C419  (a list is faster)
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,12 +18,24 @@ NOWHERE = -2
 """The device of a tracer's stand-in for an array, which has no data."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ArrayType:
     describe: Callable[[Any], tuple[int, TensorSpec, int]]
     allocate: Callable[[TensorSpec, int, int], Any]
     current_stream: Callable[[int], int]
     writable: bool = True
+
+    def address(self, array: Any) -> int:
+        return self.describe(array)[0]
+
+    def reader(self, cls: type) -> Callable[[Any], tuple[int, Hashable]]:
+        """A function from such an array to its address, and a key for all else that `describe` tells."""
+
+        def read(array: Any) -> tuple[int, Hashable]:
+            pointer, spec, device = self.describe(array)
+            return pointer, (self, spec.shape, spec.strides, spec.dtype, device)
+
+        return read
 
 
 OWN = ArrayType(
@@ -35,6 +47,8 @@ OWN = ArrayType(
 _ADAPTERS = {("torch", "Tensor"): "torch_adapter", ("cupy", "ndarray"): "cupy_adapter"}
 _registered: dict[type, ArrayType] = {DeviceArray: OWN}
 _resolved: dict[type, ArrayType | None] = {}
+readers: dict[type, Callable[[Any], tuple[int, Hashable]]] = {}
+"""The reader of each class that `array_type` has found a type for."""
 
 
 def register_array_type(
@@ -57,8 +71,13 @@ def register_array_type(
     for name, hook in (("describe", describe), ("allocate", allocate), ("current_stream", current_stream)):
         if not callable(hook):
             raise TypeError(f"{name} must be callable, not {type(hook).__name__}")
-    _registered[cls] = ArrayType(describe, allocate, current_stream, _checks.flag("writable", writable))
+    register(cls, ArrayType(describe, allocate, current_stream, _checks.flag("writable", writable)))
+
+
+def register(cls: type, kind: ArrayType) -> None:
+    _registered[cls] = kind
     _resolved.clear()
+    readers.clear()
 
 
 def array_type(cls: type) -> ArrayType | None:
@@ -70,5 +89,6 @@ def array_type(cls: type) -> ArrayType | None:
         if base not in _registered and (adapter := _ADAPTERS.get((base.__module__, base.__name__))):
             importlib.import_module(f"cudnn_py.arrays.{adapter}")
         if base in _registered:
+            readers[cls] = _registered[base].reader(cls)
             return _resolved.setdefault(cls, _registered[base])
     return _resolved.setdefault(cls, None)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
 
-from cudnn_py.arrays.registry import HOST, NOWHERE, register_array_type
+from cudnn_py.arrays.registry import HOST, NOWHERE, ArrayType, register
 from cudnn_py.arrays.spec import TensorSpec
 from cudnn_py.errors import BadParamError, NotSupportedError
 from cudnn_py.runtime import cuda
@@ -41,8 +42,10 @@ def _torch_dtype(dtype: Any) -> Any:
     return getattr(torch, dtype.name)
 
 
-def _current_stream(device: int) -> int:
-    return int(torch._C._cuda_getCurrentRawStream(device))  # the public call takes 40 times as long
+# The public call takes 40 times as long. A build without CUDA lacks this one.
+_current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None) or (
+    lambda device: torch.cuda.current_stream(device).cuda_stream
+)
 
 
 def _allocate(spec: TensorSpec, device: int, stream: int) -> Any:
@@ -57,4 +60,16 @@ def _allocate(spec: TensorSpec, device: int, stream: int) -> Any:
         return torch.empty_strided(spec.shape, spec.strides, dtype=_torch_dtype(spec.dtype), device=device)
 
 
-register_array_type(torch.Tensor, describe=_describe, allocate=_allocate, current_stream=_current_stream)
+def _read(tensor: Any) -> tuple[int, Hashable]:
+    """A sparse or nested tensor raises here."""
+    return tensor.data_ptr(), (tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.is_neg())
+
+
+class _Tensors(ArrayType):
+    address = staticmethod(torch.Tensor.data_ptr)
+
+    def reader(self, cls: type) -> Callable[[Any], tuple[int, Hashable]]:
+        return _read if cls in _PLAIN else super().reader(cls)
+
+
+register(torch.Tensor, _Tensors(_describe, _allocate, _current_stream))

@@ -120,14 +120,14 @@ def require_writable(
         if repeats_elements(view.spec):
             raise BadParamError(f"{name} would be written, but its strides {view.spec.strides} repeat elements")
         for other_name, other in views.items():
-            if other_name == name or not _overlap(view, other):
+            if other_name == name or not overlap(view, other):
                 continue
             same = view.pointer == other.pointer and same_layout(view.spec, other.spec)
             if not (same and (name, other_name) in in_place):
                 raise BadParamError(f"{name} overlaps {other_name} in memory; give it a buffer of its own")
 
 
-def _overlap(a: View, b: View) -> bool:
+def overlap(a: View, b: View) -> bool:
     (a_low, a_high), (b_low, b_high) = byte_range(a.spec), byte_range(b.spec)
     if max(a.pointer + a_low, b.pointer + b_low) >= min(a.pointer + a_high, b.pointer + b_high):
         return False

@@ -13,7 +13,8 @@ from cudnn_py.descriptors.launch import Launcher, launching
 from cudnn_py.descriptors.tensor import Tensor, TensorDescriptor, elementwise
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.runtime import cuda
-from cudnn_py.runtime.handle import Handle, default_handle
+from cudnn_py.runtime.handle import Handle
+from cudnn_py.runtime.lane import default_handle
 from cudnn_py.runtime.owner import Owner
 
 

@@ -14,7 +14,7 @@ from cudnn_py.doctor.checker import Checker, WrongValueError
 from cudnn_py.doctor.report import Finding, Gpu, Recommendation, Trial
 from cudnn_py.errors import NotSupportedError, OutOfMemoryError
 from cudnn_py.runtime import cuda
-from cudnn_py.runtime.handle import default_handle
+from cudnn_py.runtime.lane import default_handle
 
 # Each process has a CUDA context of its own, which takes several hundred megabytes of the GPU's memory.
 _MOST_PROCESSES = 6

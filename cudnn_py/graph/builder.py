@@ -20,7 +20,7 @@ from cudnn_py.graph.nodes.resample import ResampleNodes
 from cudnn_py.graph.nodes.rng import RngNodes
 from cudnn_py.graph.plan import GraphPlan
 from cudnn_py.runtime import cuda
-from cudnn_py.runtime.handle import default_handle
+from cudnn_py.runtime.lane import default_handle
 
 
 class Graph(

@@ -10,7 +10,7 @@ from cudnn_py import _checks, loader
 from cudnn_py.graph import files
 from cudnn_py.graph.backend import BackendDescriptor
 from cudnn_py.runtime import cuda
-from cudnn_py.runtime.handle import default_handle
+from cudnn_py.runtime.lane import default_handle
 from cudnn_py.runtime.support import check_support
 
 _WHAT = "GPU description"

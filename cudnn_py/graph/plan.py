@@ -23,7 +23,8 @@ from cudnn_py.plans.call import Call
 from cudnn_py.plans.plan import Plan, Signature
 from cudnn_py.plans.run import Run
 from cudnn_py.runtime import cuda
-from cudnn_py.runtime.handle import Handle, default_handle
+from cudnn_py.runtime.handle import Handle
+from cudnn_py.runtime.lane import default_handle
 
 _WHAT = "graph plan"
 _KEYWORDS = ("out", "workspace", "stream", "handle")

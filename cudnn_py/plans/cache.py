@@ -3,34 +3,43 @@
 from __future__ import annotations
 
 import threading
-from collections import OrderedDict
 from collections.abc import Hashable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 _Value = TypeVar("_Value")
 
 
 class Cache(Generic[_Value]):
-    """Keeps the `capacity` entries that were used last."""
+    """Keeps up to `capacity` entries, those used last. A hit takes no lock, so racing threads may lose a count."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self._entries: OrderedDict[Hashable, _Value] = OrderedDict()
+        self.hits = self.misses = 0
+        self._entries: dict[Hashable, list[Any]] = {}  # the value, and the count of hits when it was last used
         self._lock = threading.RLock()
 
     def get(self, key: Hashable) -> _Value | None:
-        with self._lock:
-            value = self._entries.get(key)
-            if value is not None:
-                self._entries.move_to_end(key)
-            return value
+        value = self.find(key)
+        if value is None:
+            self.misses += 1
+        return value
+
+    def find(self, key: Hashable) -> _Value | None:
+        """Like `get`, for an entry that only saves looking for another. Its absence is no miss."""
+        entry = self._entries.get(key)
+        if entry is None:
+            return None
+        entry[1] = self.hits = self.hits + 1
+        return entry[0]  # type: ignore[no-any-return]
 
     def put(self, key: Hashable, value: _Value) -> _Value:
         """The value that is now in the cache: if two threads raced to build one, both get the first."""
         with self._lock:
-            value = self._entries.setdefault(key, value)
-            while len(self._entries) > self.capacity:
-                self._entries.popitem(last=False)
+            value = self._entries.setdefault(key, [value, self.hits])[0]
+            if (excess := len(self._entries) - self.capacity) > 0:  # a few more go, so that sorting is rare
+                by_use = sorted(self._entries.items(), key=lambda item: item[1][1])
+                for old, _ in by_use[: excess + self.capacity // 32]:
+                    self._entries.pop(old, None)
             return value
 
     def clear(self) -> None:

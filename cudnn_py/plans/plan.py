@@ -70,7 +70,8 @@ class Plan:
     def _as_planned(self, values: Mapping[str, Any]) -> Program:
         specs = {**self._signature.reads, **self._signature.writes}
         layouts = tuple((name, spec, ALIGNMENT) for name, spec in specs.items())
-        return self._program(layouts, {**values, "seed": SEED} if self._signature.seeded else values)
+        needs_integer = self._signature.seeded and "seed" not in specs
+        return self._program(layouts, {**values, "seed": SEED} if needs_integer else values)
 
     def _with_values(self, values: Mapping[str, Any]) -> Self:
         """The same plan, with the workspace size that these host values need."""

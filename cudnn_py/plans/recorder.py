@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import threading
+import ctypes
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from cudnn_py import _foreign
@@ -13,7 +13,8 @@ from cudnn_py.arrays.view import ALIGNMENT
 from cudnn_py.descriptors.launch import Constant, Launcher
 from cudnn_py.plans.region import HANDLE, STREAM, WORKSPACE, Built, Region, Slot
 from cudnn_py.runtime import cuda
-from cudnn_py.runtime.handle import Calls, Handle, default_handle
+from cudnn_py.runtime.handle import Calls, Handle
+from cudnn_py.runtime.lane import default_handle
 from cudnn_py.runtime.owner import Resource
 
 _SCRATCH_ALIGNMENT = 256
@@ -29,6 +30,7 @@ class _Step(NamedTuple):
     arguments: list[Any]
     blanks: list[tuple[int, int, int]]  # (position among the arguments, index in the frame, offset)
     built: list[tuple[int, Built]]
+    wrap: Callable[[int], object]  # from a blank's value to the argument
 
 
 class Program:
@@ -37,19 +39,18 @@ class Program:
     def __init__(self) -> None:
         self.steps: list[_Step] = []
         self.workspace_size = 0
-        self.lock: AbstractContextManager[Any] = nullcontext()
         self.keep: list[object] = []
         self.undecided = ""
 
     def resolve(self, frame: Sequence[int]) -> Calls:
         calls = []
-        for function, template, blanks, built in self.steps:
+        for function, template, blanks, built, wrap in self.steps:
             arguments = template.copy()
             for position, index, offset in blanks:
-                arguments[position] = frame[index] + offset
+                arguments[position] = wrap(frame[index] + offset)
             for position, argument in built:
                 arguments[position] = argument.build([frame[slot.index] + slot.offset for slot in argument.slots])
-            calls.append((function, arguments))
+            calls.append((function, tuple(arguments)))
         return calls
 
 
@@ -98,24 +99,25 @@ class Recorder(Launcher):
         self.cudnn(function, HANDLE, *arguments)
 
     def cudnn(self, function: str, *arguments: object) -> None:
-        self.step(_foreign.function(function), *_foreign.convert(function, arguments))
+        """A `Slot` may stand for a pointer or for a 64-bit integer."""
+        converted = _foreign.convert(function, arguments)
+        self.program.keep.append(converted)
+        self.step(_foreign.untyped(function), *_foreign.prepare(function, converted), wrap=ctypes.c_void_p)
 
     def driver(self, function: str, *arguments: object) -> None:
         """A CUDA driver call whose last argument is the stream."""
         self.step(cuda.call, function, *arguments, STREAM)
 
-    def step(self, function: Callable[..., int | None], *arguments: object) -> None:
+    def step(
+        self, function: Callable[..., int | None], *arguments: object, wrap: Callable[[int], object] = int
+    ) -> None:
         blanks = [(i, slot.index, slot.offset) for i, slot in enumerate(arguments) if isinstance(slot, Slot)]
         built = [(i, argument) for i, argument in enumerate(arguments) if isinstance(argument, Built)]
-        self.program.steps.append(_Step(function, list(arguments), blanks, built))
+        self.program.steps.append(_Step(function, list(arguments), blanks, built, wrap))
 
     def undecided(self, reason: str) -> None:
         """Note that only the real GPU could tell whether a step is supported."""
         self.program.undecided = reason
-
-    def exclusive(self) -> None:
-        """Declare that launching changes a descriptor, so that threads must take turns."""
-        self.program.lock = threading.Lock()
 
     def scratch(self, spec: TensorSpec | int, name: str = "scratch") -> Region:
         """Room in the workspace, for an array or for a number of bytes, until the current scope ends."""

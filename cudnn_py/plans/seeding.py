@@ -47,7 +47,6 @@ def idle_dropout(recorder: Recorder, rate: float) -> BlankDropout:
 
 def _attach(recorder: Recorder, function: str, rate: float, state: Region, seed: Slot | int) -> BlankDropout:
     descriptor = BlankDropout(rate, recorder.handle, state)
-    recorder.exclusive()
     recorder.cudnn(function, descriptor, HANDLE, rate, state, state.size, seed)
     return descriptor
 

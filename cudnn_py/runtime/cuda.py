@@ -101,13 +101,13 @@ def device_info(device: int) -> DeviceInfo:
 
 
 @functools.cache
-def _primary_context(device: int) -> int:
+def primary_context(device: int) -> int:
     return int(call("cuDevicePrimaryCtxRetain", device))
 
 
 def enter(device: int) -> int | None:
     """Make the device current. Pass the result to `leave`."""
-    wanted, previous = _primary_context(device), int(call("cuCtxGetCurrent"))
+    wanted, previous = primary_context(device), int(call("cuCtxGetCurrent"))
     if previous == wanted:
         return None
     call("cuCtxSetCurrent", wanted)
@@ -130,6 +130,8 @@ def on_device(device: int) -> Iterator[None]:
 
 def stream_pointer(stream: Any) -> int:
     """The `cudaStream_t` of an integer, or of a stream from cuda.core, PyTorch, CuPy or Numba."""
+    if type(stream) is int and (stream == DEFAULT_STREAM or 4096 <= stream < 2**64):
+        return stream
     if not isinstance(stream, int):
         if hasattr(stream, "__cuda_stream__"):
             found = stream.__cuda_stream__

@@ -1,4 +1,4 @@
-"""cuDNN handles, and the one place where work is launched on them."""
+"""cuDNN handles, and launching work on them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,12 @@ Calls = Iterable[tuple[Callable[..., int | None], Sequence[Any]]]
 # cuDNN forbids using a handle from two threads at once, however many objects wrap it.
 _locks: weakref.WeakValueDictionary[int, threading.RLock] = weakref.WeakValueDictionary()
 _locks_guard = threading.Lock()
-_per_thread = threading.local()
+_launch_locks: dict[int, threading.RLock] = {}
+
+
+def launch_lock(device: int) -> threading.RLock:
+    """Launches on a device take turns: cuDNN does not promise that threads may share a plan or a descriptor."""
+    return _launch_locks.setdefault(device, threading.RLock())
 
 
 class Handle(Owner):
@@ -74,19 +79,19 @@ class Handle(Owner):
 
     def _launch(self, stream: int, calls: Calls) -> None:
         """Make the calls on `stream`. The handle's device must be current."""
-        with self._lock:
+        with self._lock, launch_lock(self.device):
             resource = self._as_parameter_
             own = _stream_of(resource)
             _foreign.forget_reason()
             if own != stream:
-                _set_stream(resource, stream)
+                set_stream(resource, stream)
             try:
                 for function, arguments in calls:
                     if status := function(*arguments):
                         raise _foreign.failure(function.__name__, status)
             finally:
                 if own != stream:
-                    _set_stream(resource, own)
+                    set_stream(resource, own)
 
 
 def _stream_of(handle: Resource) -> int:
@@ -96,7 +101,7 @@ def _stream_of(handle: Resource) -> int:
     return stream.value or cuda.DEFAULT_STREAM
 
 
-def _set_stream(handle: Resource, stream: int) -> None:
+def set_stream(handle: Resource | int, stream: int) -> None:
     if status := _foreign.function("cudnnSetStream")(handle, stream):
         raise _foreign.failure("cudnnSetStream", status)
 
@@ -113,11 +118,3 @@ def _supported_device(device: int | None) -> int:
         device_name=info.name,
     )
     return device
-
-
-def default_handle(device: int) -> Handle:
-    """The calling thread's handle for the device."""
-    handles: dict[int, Handle] = _per_thread.__dict__.setdefault("handles", {})
-    if device not in handles:
-        handles[device] = Handle(device=device)
-    return handles[device]

@@ -7,7 +7,7 @@ import pytest
 import cudnn_py as dnn
 from cudnn_py import raw
 from cudnn_py.runtime import cuda
-from cudnn_py.runtime import handle as handles
+from cudnn_py.runtime.lane import default_handle
 from tests.helpers import run_python
 from tests.ops.cases import BatchNormCase
 
@@ -75,10 +75,10 @@ def test_a_borrowed_handle_gets_its_stream_back_and_is_not_destroyed():
 @pytest.mark.gpu
 def test_each_thread_has_its_own_default_handle():
     found = []
-    thread = threading.Thread(target=lambda: found.append(handles.default_handle(0)))
+    thread = threading.Thread(target=lambda: found.append(default_handle(0)))
     thread.start()
     thread.join()
-    assert handles.default_handle(0) is handles.default_handle(0) is not found[0]
+    assert default_handle(0) is default_handle(0) is not found[0]
 
 
 @pytest.mark.gpu

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from cudnn_py import _checks
@@ -92,6 +93,11 @@ class Definition(ABC):
                 options["route"] = _checks.choice("route", self.route, self._route_names)
             for name, value in {**options, **self._check_options()}.items():
                 object.__setattr__(self, name, value)
+
+    @cached_property
+    def _identity(self) -> str:
+        """Equal only for equal operations. Unlike a dataclass, a string remembers its hash."""
+        return f"{type(self).__module__}.{self!r}"
 
     @abstractmethod
     def _check_options(self) -> dict[str, object]:

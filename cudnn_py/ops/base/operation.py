@@ -12,9 +12,10 @@ from cudnn_py.arrays.view import is_device_array, spec_of, view_of
 from cudnn_py.errors import BadParamError, NotSupportedError
 from cudnn_py.graph.device import DeviceDescription
 from cudnn_py.ops.base import naming, planning
+from cudnn_py.ops.base.calling import BACKWARD, FORWARD, OUTPUT, perform
 from cudnn_py.ops.base.contract import Definition, Specs
 from cudnn_py.ops.base.plans import ForwardPlan, OutputPlan, Problem, needed
-from cudnn_py.plans.call import Call, host_value, is_host_value
+from cudnn_py.plans.call import host_value, is_host_value
 from cudnn_py.plans.plan import Plan
 from cudnn_py.runtime import cuda
 from cudnn_py.runtime.handle import Handle
@@ -46,10 +47,7 @@ class Operation(Definition):
         **keywords: Any,
     ) -> Any:
         """The output alone."""
-        with _checks.within(type(self).__name__):
-            named = naming.name_inputs(self, inputs, keywords)
-            call = Call(named | naming.spread("out", self._Output, out), self._host_names, stream, handle)
-            return planning.plan_for(OutputPlan, self._problem(call, named))._bound(call)()
+        return perform(self, OUTPUT, inputs, keywords, (out,), None, stream, handle)
 
     def forward(
         self,
@@ -61,12 +59,8 @@ class Operation(Definition):
         **keywords: Any,
     ) -> tuple[Any, Any]:
         """The output, and a NamedTuple of the arrays that `backward` needs."""
-        with _checks.within(type(self).__name__):
-            named = naming.name_inputs(self, inputs, keywords)
-            targets = naming.spread("out", self._Output, out) | naming.spread("saved", self._Saved, saved)
-            call = Call(named | targets, self._host_names, stream, handle)
-            result: tuple[Any, Any] = planning.plan_for(ForwardPlan, self._problem(call, named))._bound(call)()
-            return result
+        result: tuple[Any, Any] = perform(self, FORWARD, inputs, keywords, (out, saved), None, stream, handle)
+        return result
 
     def backward(
         self,
@@ -84,16 +78,7 @@ class Operation(Definition):
 
         Those not named in `needs`, and those of inputs that were None, are None.
         """
-        with _checks.within(type(self).__name__):
-            named, wanted = naming.name_inputs(self, inputs, keywords), naming.name_needs(self, needs)
-            call = Call(
-                named | naming.name_backward(self, dy, y, saved, out, wanted),
-                self._host_names,
-                stream,
-                handle,
-            )
-            given = {name: view.spec for name, view in call.views.items()}
-            return planning.backward_plan(self._problem(call, named), given, wanted)._bound(call)()
+        return perform(self, BACKWARD, inputs, keywords, (dy, y, saved, out), needs, stream, handle)
 
     def infer(self, *inputs: Any, **keywords: Any) -> Any:
         """The spec of the output. Like the other `infer` methods, it takes specs or arrays and needs no GPU."""
@@ -136,13 +121,9 @@ class Operation(Definition):
             return False
         return None if any(plan._undecided for plan in plans) else True
 
-    def _problem(self, call: Call, named: Mapping[str, Any]) -> Problem:
-        arrays = {name: call.views[name].spec for name in named if name in call.views and name != "seed"}
-        return Problem(self, call.device, arrays, {k: v for k, v in call.values.items() if k != "seed"})
-
     def _described(self, named: Mapping[str, Any]) -> Problem:
         """The problem that specs or arrays pose, on no device yet."""
-        named = {name: value for name, value in named.items() if name != "seed"}
+        named = {k: v for k, v in named.items() if k != "seed" or not is_host_value(k, v, self._host_names)}
         values = {k: host_value(k, v) for k, v in named.items() if is_host_value(k, v, self._host_names)}
         arrays = {name: spec_of(name, value) for name, value in named.items() if name not in values}
         for name, spec in arrays.items():

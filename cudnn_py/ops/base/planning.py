@@ -19,7 +19,8 @@ from cudnn_py.ops.base.plans import (
 from cudnn_py.plans import timing
 from cudnn_py.plans.cache import Cache
 
-plan_cache: Cache[Any] = Cache(512)
+plan_cache: Cache[Any] = Cache(1024)
+"""Plans, and the shortcuts of the calls that used them."""
 
 _Plan = TypeVar("_Plan", OutputPlan, ForwardPlan)
 

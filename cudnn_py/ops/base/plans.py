@@ -27,7 +27,7 @@ So backward finds forward's route from `saved` alone, whatever the caches or aut
 
 
 class Problem(NamedTuple):
-    """An operation's inputs on a device, without their data. The seed is left out."""
+    """An operation's inputs on a device, without their data. An integer seed is left out."""
 
     op: Definition
     device: Any  # an ordinal or a DeviceDescription
@@ -50,12 +50,14 @@ class _OperationPlan(Plan, ABC):
         route: Route,
         reads: Mapping[str, TensorSpec],
         writes: Mapping[str, TensorSpec],
+        optional: Sequence[str] = (),
         **traits: Any,
     ) -> None:
         self._problem, self._route = problem, route
         op = problem.op
         reads = {**problem.arrays, **reads}
-        signature = Signature(reads, writes, problem.values, problem.arrays, seeded=op._seeded, **traits)
+        optional = ["seed", *optional]
+        signature = Signature(reads, writes, problem.values, problem.arrays, optional, seeded=op._seeded, **traits)
         super().__init__(type(op).__name__, route.name, problem.device, signature, self._describe, op.allow_copy)
 
     @abstractmethod

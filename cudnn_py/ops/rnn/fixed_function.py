@@ -147,7 +147,6 @@ class FixedFunction(Route):
             _pass_on(recorder, inputs[2:4], output[1:])
             return
         rate = self._settings.dropout
-        recorder.exclusive()  # cuDNN does not say that threads may share an RNN descriptor
         dropout = seeding.seeded_dropout(recorder, rate, inputs.seed, saved and saved.reserve) if rate else None
         network = self._network(recorder, dropout)
         weights = self._space(recorder, network).read(recorder, inputs.weights)
@@ -180,7 +179,6 @@ class FixedFunction(Route):
             staging.clear(recorder, grads.weights)
             _pass_on(recorder, dy[1:], grads[2:])
             return
-        recorder.exclusive()
         network = self._network(recorder, seeding.replayed_dropout(recorder, rate, saved.reserve) if rate else None)
         space = self._space(recorder, network)
         weights = space.read(recorder, inputs.weights)

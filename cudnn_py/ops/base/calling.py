@@ -1,0 +1,132 @@
+"""From the arguments of a plain call to its launch: by a shortcut if there is one, else through every check."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from cudnn_py import _checks
+from cudnn_py.errors import CudnnError
+from cudnn_py.ops.base import naming, planning
+from cudnn_py.ops.base.contract import Definition
+from cudnn_py.ops.base.planning import plan_cache
+from cudnn_py.ops.base.plans import ForwardPlan, OutputPlan, Problem
+from cudnn_py.plans.call import Call
+from cudnn_py.plans.shortcut import Place, Shortcut, places, read
+from cudnn_py.runtime.handle import Handle
+
+
+class Form(NamedTuple):
+    """One of the three calls. Its `others` are the arguments that are not inputs."""
+
+    name: str
+    name_others: Callable[..., dict[str, Any]]
+    plan: Callable[[Problem, Call, tuple[str, ...]], Any]
+
+
+OUTPUT = Form(
+    "output",
+    lambda op, needs, out: naming.spread("out", op._Output, out),
+    lambda problem, call, needs: planning.plan_for(OutputPlan, problem),
+)
+FORWARD = Form(
+    "forward",
+    lambda op, needs, out, saved: naming.spread("out", op._Output, out) | naming.spread("saved", op._Saved, saved),
+    lambda problem, call, needs: planning.plan_for(ForwardPlan, problem),
+)
+BACKWARD = Form(
+    "backward",
+    lambda op, needs, dy, y, saved, out: naming.name_backward(op, dy, y, saved, out, needs),
+    lambda problem, call, needs: planning.backward_plan(problem, {k: v.spec for k, v in call.views.items()}, needs),
+)
+
+
+def perform(
+    op: Definition,
+    form: Form,
+    inputs: tuple[Any, ...],
+    keywords: dict[str, Any],
+    others: tuple[Any, ...],
+    needs: Any,
+    stream: object,
+    handle: Handle | None,
+) -> Any:
+    try:
+        try:
+            key, arrays, addresses, seed = _read(op, form, inputs, keywords, others, needs)
+            shortcut = plan_cache.find(key)
+        except Exception:  # whatever is odd about the arguments, the checks will name it
+            shortcut = None
+        if shortcut is not None and (result := shortcut(arrays, addresses, seed, stream, handle)) is not None:
+            return result
+        return _checked(op, form, inputs, keywords, others, needs, stream, handle)
+    except (CudnnError, TypeError) as error:
+        _checks.attribute(error, type(op).__name__)
+        raise
+
+
+def _keyed(keywords: dict[str, Any]) -> tuple[dict[str, Any], int]:
+    """The keywords with 0 for an integer seed, which is no part of any key, and that seed."""
+    seed = keywords.get("seed")
+    return (keywords | {"seed": 0}, seed) if type(seed) is int and 0 <= seed <= _checks.SEED_MAX else (keywords, 0)
+
+
+def _read(
+    op: Definition, form: Form, inputs: tuple[Any, ...], keywords: dict[str, Any], others: tuple[Any, ...], needs: Any
+) -> tuple[tuple[Any, ...], list[Any], list[int], int]:
+    """The key of a shortcut, the arrays, their addresses and the seed."""
+    key = [op._identity, form.name, tuple(needs) if type(needs) in (list, set) else needs, len(inputs)]
+    arrays: list[Any] = []
+    addresses: list[int] = []
+    values, seed = inputs + others, 0
+    if keywords:
+        keywords, seed = _keyed(keywords)
+        key.append(tuple(keywords))
+        values += tuple(keywords.values())
+    read(values, key, arrays, addresses)
+    return tuple(key), arrays, addresses, seed
+
+
+def _checked(
+    op: Definition,
+    form: Form,
+    inputs: tuple[Any, ...],
+    keywords: dict[str, Any],
+    others: tuple[Any, ...],
+    needs: Any,
+    stream: object,
+    handle: Handle | None,
+) -> Any:
+    named, wanted = naming.name_inputs(op, inputs, keywords), naming.name_needs(op, needs)
+    call = Call(named | form.name_others(op, wanted, *others), op._host_names, stream, handle)
+    arrays = {name: call.views[name].spec for name in named if name in call.views}
+    plan = form.plan(
+        Problem(op, call.device, arrays, {k: v for k, v in call.values.items() if k != "seed"}), call, wanted
+    )
+    run = plan._bound(call)
+    result = run()
+    try:
+        key, found, _, _ = _read(op, form, inputs, keywords, others, needs)
+        hash(key)
+    except Exception:
+        return result
+
+    numbers = itertools.count()
+    inputs, others, values = places([inputs, others, list(keywords.values())], numbers)
+    given = naming.name_inputs(op, inputs, dict(zip(keywords, values, strict=True)))
+    given |= form.name_others(op, wanted, *others)
+    if _can_repeat(plan, call, given):
+        given = {name: given[name] for name in call.views}
+        plan_cache.put(key, Shortcut(plan, call, run, given, plan._package, len(found)))
+    return result
+
+
+def _can_repeat(plan: Any, call: Call, given: Mapping[str, Any]) -> bool:
+    """Not if host values came from an array, since the key has only its layout, or if a new output needs clearing."""
+    clears = plan._signature.partial and any(name not in call.views for name in plan._signature.writes)
+    return not clears and not any(_has_place(given[name]) for name in call.values)
+
+
+def _has_place(value: Any) -> bool:
+    return any(map(_has_place, value)) if isinstance(value, list) else isinstance(value, Place)
