@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import functools
 import keyword
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from cudnn_py import _checks, loader
-from cudnn_py.errors import BadParamError, CudnnError
-from cudnn_py.graph import files, guards
-from cudnn_py.graph.backend import BackendDescriptor
+from cudnn_py import _checks
+from cudnn_py.errors import BadParamError
+from cudnn_py.graph import files, guards, saving
 from cudnn_py.graph.compiling import compile_graph, planning
 from cudnn_py.graph.engines import Engine, Filters
 from cudnn_py.graph.kernel import Kernel
@@ -28,14 +26,6 @@ from cudnn_py.runtime.lane import default_handle
 
 _WHAT = "graph plan"
 _KEYWORDS = ("out", "workspace", "stream", "handle")
-
-
-def _origin(device: int) -> list[Any]:
-    """What cuDNN's saved form of a plan is only good for."""
-    library, info = loader.load(), cuda.device_info(device)
-    processors = cuda.driver().CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
-    gpu = [info.name, *info.compute_capability, cuda.call("cuDeviceGetAttribute", processors, device)]
-    return [*library.version, *library.cuda_version, *gpu]
 
 
 class GraphPlan(Plan):
@@ -128,18 +118,13 @@ class GraphPlan(Plan):
 
     def save(self, path: files.PathLike) -> None:
         """Write the graph, the options and the compiled plan to a file."""
-        compiled = None
-        with contextlib.suppress(CudnnError), cuda.on_device(self.device):  # some engines have no saved form
-            compiled = self._kernel.plan.get("execution_plan_json_representation", "char")
-        engine = self.engine
         content = {
             "graph": self._graph.to_json(),
             "scalars": [(index, data.hex()) for index, data in self._scalars.items()],
             "outputs": self._order,
             "filters": self._filters[:4],
-            "origin": _origin(self.device),
-            "engine": (engine.index, engine.knobs, sorted(engine.notes), engine.workspace_size),
-            "compiled": compiled,
+            "origin": saving.origin(self.device),
+            **saving.to_json(self._kernel, self.device),
         }
         files.write(path, _WHAT, content)
 
@@ -157,18 +142,8 @@ class GraphPlan(Plan):
             handle, kernel = default_handle(cuda.resolve_device(device)), None
             capability = cuda.device_info(handle.device).compute_capability
             guards.refuse_faults(merge_axes(graph), capability, filters.allow_tf32)
-            if content["origin"] == _origin(handle.device):
-                index, knobs, notes, size = content["engine"]
-                engine = Engine(index, tuple(map(tuple, knobs)), frozenset(notes), size)
-                kernel = _restore(content["compiled"], engine, handle)
+            if content["origin"] == saving.origin(handle.device):
+                with planning(handle):
+                    engine, kernel = saving.from_json(content, handle)
                 filters = filters._replace(engine=engine.index, knobs=engine.knobs)
             return cls(graph, scalars, content["outputs"], handle.device, filters, kernel)
-
-
-def _restore(compiled: str | None, engine: Engine, handle: Handle) -> Kernel | None:
-    if not compiled:
-        return None
-    attributes = {"execution_plan_json_representation": compiled, "execution_plan_handle": handle}
-    with contextlib.suppress(CudnnError), planning(handle):  # the graph is still there to build from
-        return Kernel(BackendDescriptor("execution_plan", attributes), engine)
-    return None
