@@ -38,10 +38,12 @@ from .graph.backend import BackendDescriptor
 from .graph.builder import Graph
 from .graph.core import GraphTensor
 from .graph.device import DeviceDescription
+from .graph.disk_cache import set_cache_dir
 from .graph.engines import Engine
 from .graph.plan import GraphPlan
 from .ops.activation.operation import Activation
 from .ops.batch_norm.operation import BatchNorm
+from .ops.caches import cache_info, clear_cache
 from .ops.convolution.operation import Convolution, ConvolutionTranspose
 from .ops.ctc_loss.operation import CTCLoss
 from .ops.dropout.operation import Dropout
@@ -123,11 +125,14 @@ __all__ = [
     "TensorSpec",
     "UnsupportedDeviceError",
     "asarray",
+    "cache_info",
     "check_support",
+    "clear_cache",
     "disable_logging",
     "enable_logging",
     "loader",
     "raw",
     "reference",
     "register_array_type",
+    "set_cache_dir",
 ]

@@ -1,3 +1,5 @@
+import os
+
 import hypothesis
 import pytest
 
@@ -7,6 +9,8 @@ pytest.register_assert_rewrite("tests.helpers", "tests.ops.cases", "tests.ops.sd
 
 from tests.graph.described import described  # noqa: E402, F401
 from tests.helpers import why_no_gpu  # noqa: E402
+
+os.environ.pop("CUDNN_PY_CACHE_DIR", None)  # for subprocesses too: tests neither use nor fill the user's cache
 
 hypothesis.settings.register_profile("repeatable", deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("repeatable")

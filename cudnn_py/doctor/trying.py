@@ -9,6 +9,7 @@ import pkgutil
 from collections.abc import Iterator, Sequence
 
 import cudnn_ctypes as c
+import cudnn_py
 from cudnn_py.doctor import trials, workers
 from cudnn_py.doctor.checker import Checker, WrongValueError
 from cudnn_py.doctor.report import Finding, Gpu, Recommendation, Trial
@@ -34,6 +35,7 @@ def families() -> list[str]:
 
 def attempt(family: str, gpu: int) -> Trial:
     """One trial, in a worker. An error that may have broken the CUDA context is left to end that worker."""
+    cudnn_py.set_cache_dir(None)  # a trial must show that this install can compile, and must leave nothing behind
     module, checker = importlib.import_module(f"{trials.__name__}.{family}"), Checker()
     with cuda.on_device(gpu):
         default_handle(gpu)

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from cudnn_py.errors import CudnnError, LibraryError, NotSupportedError, OutOfMemoryError
-from cudnn_py.graph import reasons
+from cudnn_py.graph import disk_cache, reasons, saving
 from cudnn_py.graph.backend import BackendDescriptor
-from cudnn_py.graph.engines import Filters, Search
+from cudnn_py.graph.engines import Engine, Filters, Search
 from cudnn_py.graph.kernel import Kernel
 from cudnn_py.graph.structure import Structure
 from cudnn_py.plans.cache import Cache
@@ -31,11 +31,11 @@ def planning(handle: Handle) -> Iterator[None]:
         yield
 
 
-def _built(search: Search, handle: Handle) -> Iterator[Kernel]:
+def _built(search: Search, handle: Handle, only: Engine | None = None) -> Iterator[Kernel]:
     """The heuristics offer some configurations that then fail to build."""
     seen = set()
     for candidate in search.candidates():
-        if (engine := candidate.engine()) in seen:
+        if (engine := candidate.engine()) in seen or only not in (None, engine):
             continue
         seen.add(engine)
         attributes = {"execution_plan_engine_config": candidate.config, "execution_plan_handle": handle}
@@ -67,14 +67,7 @@ def _time(kernel: Kernel, graph: Structure, scalars: Mapping[int, bytes], device
         return float("inf")
 
 
-def compile_graph(
-    graph: Structure, scalars: Mapping[int, bytes], handle: Handle, filters: Filters, autotune: bool = False
-) -> Kernel:
-    """The first configuration that builds or, with `autotune`, the fastest of the first few."""
-    key = graph, handle.device, filters, autotune
-    if kernel := _kernels.get(key):
-        return kernel
-    search = Search(graph, handle, filters)
+def _best(search: Search, graph: Structure, scalars: Mapping[int, bytes], handle: Handle, autotune: bool) -> Kernel:
     timed = _TIMED_CONVOLUTIONS if len(graph.of_kind("convolution")) == len(graph.nodes) else _TIMED
     with planning(handle):
         kernels = [kernel for _, kernel in zip(range(timed if autotune else 1), _built(search, handle), strict=False)]
@@ -82,4 +75,29 @@ def compile_graph(
         raise search.refusal()
     if len(kernels) > 1:
         kernels.sort(key=lambda kernel: _time(kernel, graph, scalars, handle.device))
-    return _kernels.put(key, kernels[0])
+    return kernels[0]
+
+
+def compile_graph(
+    graph: Structure, scalars: Mapping[int, bytes], handle: Handle, filters: Filters, autotune: bool = False
+) -> Kernel:
+    """The first configuration that builds or, with `autotune`, the fastest of the first few."""
+    key = graph, handle.device, filters, autotune
+    if kernel := _kernels.get(key):
+        return kernel
+    search = Search(graph, handle, filters)  # it refuses known faults, so it comes before the disk
+    if (disk := disk_cache.current()) is None:
+        return _kernels.put(key, _best(search, graph, scalars, handle, autotune))
+
+    entry = disk_cache.key(search.graph, saving.origin(handle.device), cuda.driver_version(), filters, autotune)
+    if content := disk.read(entry):
+        with planning(handle):
+            engine, kernel = saving.from_json(content, handle)
+            if kernel:
+                disk.hits += 1
+                return _kernels.put(key, kernel)
+            kernel = next(_built(search, handle, only=engine), None)  # the choice stands, even without its code
+    disk.misses += 1
+    kernel = kernel or _best(search, graph, scalars, handle, autotune)
+    disk.write(entry, saving.to_json(kernel, handle.device))
+    return _kernels.put(key, kernel)
