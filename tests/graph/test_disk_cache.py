@@ -1,0 +1,160 @@
+"""Kernels on disk: the settings, the keys, the reports, and what a second process gets."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+import cudnn_py as dnn
+from cudnn_py.doctor import trying
+from cudnn_py.graph import compiling, disk_cache, guards
+from cudnn_py.graph.engines import Filters, Search
+from cudnn_py.graph.store import Store
+from cudnn_py.loader.identity import build_identity
+from tests.graph import cached, cases
+from tests.helpers import run_python
+
+gpu = pytest.mark.gpu
+CONVOLUTION = "convolution-y-plain-float16-channels_last"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    dnn.set_cache_dir(tmp_path / "cache")
+    yield tmp_path / "cache"
+    dnn.set_cache_dir(None)
+
+
+def test_it_is_off_in_the_tests():
+    assert dnn.cache_info().disk == (0, 0, 0, 0, None) and "CUDNN_PY_CACHE_DIR" not in os.environ
+
+
+@pytest.mark.parametrize(("value", "wanted"), [("", None), ("~/x", Path.home() / "x"), ("x", Path.cwd() / "x")])
+def test_the_variable_holds_until_a_call_overrides_it(value, wanted, folder, monkeypatch):
+    monkeypatch.setenv("CUDNN_PY_CACHE_DIR", value)
+    monkeypatch.setattr(disk_cache, "_is_chosen", False)
+    assert dnn.cache_info().disk.folder == wanted
+    dnn.set_cache_dir(folder, max_bytes=5)
+    assert dnn.cache_info().disk == (0, 0, 0, 5, folder)
+    dnn.set_cache_dir(None)
+    assert dnn.cache_info().disk.folder is None
+
+
+def test_bad_arguments_change_nothing(folder):
+    for error, message, path, limit in [
+        (TypeError, "path must be a string, a path or None, not int", 3, 1),
+        (TypeError, "path must be", b"x", 1),
+        (dnn.BadParamError, "path is ''", "", 1),
+        (dnn.BadParamError, "path is 'a", "a\0", 1),
+        (dnn.BadParamError, "max_bytes is 0", "x", 0),
+        (TypeError, "max_bytes must be an integer", "x", 1e9),
+    ]:
+        with pytest.raises(error, match=f"^set_cache_dir: {message}"):
+            dnn.set_cache_dir(path, max_bytes=limit)
+    with pytest.raises(TypeError, match="clear_cache: disk must be True or False"):
+        dnn.clear_cache(disk="no")
+    assert dnn.cache_info().disk.folder == folder
+
+
+def test_reporting_and_clearing(folder, described):
+    dnn.clear_cache()
+    before, x = dnn.cache_info(), dnn.TensorSpec((8, 16), "float32")
+    for _ in range(2):
+        assert dnn.Softmax().is_supported(x, device=described) is not False
+    compiling._kernels.put("key", object())
+    disk_cache.current().write("key", "value")
+    info = dnn.cache_info()
+    assert info.plans == (before.plans.hits + 1, before.plans.misses + 1, 1, 512)
+    assert info.kernels[2:] == (1, 256) and info.disk.bytes > 0
+    dnn.clear_cache()
+    assert dnn.cache_info() == (info.plans._replace(size=0), info.kernels._replace(size=0), info.disk)
+    dnn.clear_cache(disk=True)
+    assert dnn.cache_info().disk.bytes == 0 and not any(folder.iterdir())
+
+
+def test_the_doctor_turns_it_off(folder):
+    with pytest.raises(ModuleNotFoundError):
+        trying.attempt("no_such_family", 0)
+    assert dnn.cache_info().disk.folder is None
+
+
+def key(name=CONVOLUTION, origin=("H100", 9, 0, 132), driver=(13, 0), filters=(), autotune=False):
+    return disk_cache.key(cases.make(name).graph._structure(), origin, driver, Filters(*filters), autotune)
+
+
+def test_whatever_a_kernel_depends_on_changes_the_key(monkeypatch):
+    keys = [key(), key(origin=("H100", 9, 0, 114)), key(driver=(13, 1)), key(autotune=True)]
+    keys += [key(filters=(*Filters()[:i], 1)) for i in range(len(Filters()))]
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "other")
+    keys.append(key())
+    for name, value in {"__version__": "0", "build_identity": lambda: (*build_identity(), 0)}.items():
+        monkeypatch.setattr(disk_cache, name, value)
+        keys.append(key())
+    assert len(set(keys)) == len(keys)
+    assert len(set(map(key, cases.CASES))) == len({cases.make(name).graph._structure() for name in cases.CASES})
+
+
+def test_keys_are_the_same_in_another_process():
+    script = "from tests.graph.test_disk_cache import cases, key; print(*map(key, cases.CASES), sep='\\n')"
+    assert run_python(script=script).splitlines() == list(map(key, cases.CASES))
+
+
+def in_a_new_process(job, folder):
+    return json.loads(run_python("-m", "tests.graph.cached", job, CUDNN_PY_CACHE_DIR=str(folder)).splitlines()[-1])
+
+
+@gpu
+def test_a_second_process_builds_nothing_but_what_is_damaged(folder):
+    first, second = (in_a_new_process("operations", folder) for _ in range(2))
+    paths = sorted(folder.iterdir())
+    entries = [path.read_bytes() for path in paths]
+    for i, (path, data) in enumerate(zip(paths, entries, strict=True)):
+        middle = len(data) // 2
+        path.write_bytes([data[:middle], data[:middle] + b"\xff" + data[middle + 1 :], entries[i - 1]][i % 3])
+    damaged, repaired = in_a_new_process("repairs", folder)
+
+    assert all(first.values()) and damaged == first
+    unsaved = sum(data.endswith(b'"compiled": null}') for data in entries)  # cuBLASLt's engine need not have code
+    assert second == repaired == {"attention": 0, "norm": 0, "convolution": 0, "matmul": unsaved}
+
+
+@gpu
+def test_every_kind_of_node_is_right_from_the_disk(folder):
+    outcome = in_a_new_process("nodes", folder)
+    print("cuDNN could not save or load:", outcome["rebuilt"])
+    assert not outcome["wrong"]
+
+
+@gpu
+def test_a_hit_asks_no_heuristics_but_still_meets_the_guards(folder, monkeypatch):
+    bench = cases.make(CONVOLUTION)
+    assert cached.builds(bench.check)
+    monkeypatch.setattr(Search, "candidates", lambda self: pytest.fail("the heuristics were asked"))
+    assert not cached.builds(bench.check)
+    assert dnn.cache_info().disk[:2] == (1, 1)
+
+    def refuse(*arguments):
+        raise dnn.NotSupportedError("a known fault")
+
+    monkeypatch.setattr(guards, "refuse_faults", refuse)
+    with pytest.raises(dnn.NotSupportedError, match="a known fault"):
+        cached.builds(bench.check)
+
+
+@gpu
+def test_an_autotuned_choice_is_kept_with_or_without_its_code(folder, monkeypatch):
+    def build():
+        dnn.clear_cache()
+        return bench.graph.build(autotune=True, exclude=["runtime_compilation"])
+
+    bench, handicaps, time, read = cases.make(CONVOLUTION), iter([1e6]), compiling._time, Store.read
+    monkeypatch.setattr(compiling, "_time", lambda *arguments: time(*arguments) + next(handicaps, 0))  # not the first
+    chosen = build().engine
+    monkeypatch.setattr(compiling, "_time", lambda *arguments: pytest.fail("engines were timed again"))
+    plans = [build()]
+    monkeypatch.setattr(Store, "read", lambda self, key: {**read(self, key), "compiled": None})
+    plans.append(build())
+    for plan in plans:
+        assert plan.engine == chosen
+        bench.check(plan)
