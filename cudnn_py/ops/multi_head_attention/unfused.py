@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from cudnn_py.descriptors.dropout import BlankDropout, state_size
+from cudnn_py.arrays.dtypes import BYTE
+from cudnn_py.descriptors.dropout import state_size
 from cudnn_py.ops.multi_head_attention.arguments import (
     MultiHeadAttentionGrads,
     MultiHeadAttentionInputs,
     MultiHeadAttentionSaved,
 )
+from cudnn_py.ops.multi_head_attention.drawing import DrawnMask
 from cudnn_py.ops.multi_head_attention.route import AttentionRoute
 from cudnn_py.ops.multi_head_attention.schedule import schedule
 from cudnn_py.ops.unfused.arithmetic import Arithmetic
-from cudnn_py.ops.unfused.attention import Attention, Visibility, without_padding
+from cudnn_py.ops.unfused.attention import Attention, Randomness, Visibility, without_padding
 from cudnn_py.plans import seeding, staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
@@ -28,6 +30,14 @@ class Unfused(AttentionRoute):
     def reserve_size(self, recorder: Recorder) -> int:
         return state_size(recorder.handle) if self._settings.dropout else 0
 
+    def _drawn(self, recorder: Recorder, inputs: MultiHeadAttentionInputs) -> DrawnMask | None:
+        """The mask for a (seed, offset) on the device. Other seeds go to cuDNN's generator."""
+        if not isinstance(inputs.seed, Region) or inputs.seed.dtype == BYTE:
+            return None
+        batch, beams, _, steps, keys = self._extents
+        scores = batch * beams * self._settings.sizes.heads * (steps if inputs.step is None else 1) * max(keys, 1)
+        return DrawnMask(recorder, self._settings.dropout, inputs.seed, scores)
+
     def forward(
         self,
         recorder: Recorder,
@@ -37,8 +47,10 @@ class Unfused(AttentionRoute):
     ) -> None:
         if self._is_empty:
             return
-        rate = self._settings.dropout
-        dropout = seeding.seeded_dropout(recorder, rate, inputs.seed, saved and saved.reserve) if rate else None
+        dropout: Randomness | None = None
+        if rate := self._settings.dropout:
+            snapshot = saved.reserve if saved else None
+            dropout = self._drawn(recorder, inputs) or seeding.seeded_dropout(recorder, rate, inputs.seed, snapshot)
         layer = _Layer(self, Arithmetic(recorder), inputs)
         y = layer.project("o", layer.join_heads(layer.attention(dropout).forward()[0]))
         if inputs.residual:
@@ -58,9 +70,10 @@ class Unfused(AttentionRoute):
             staging.clear(recorder, *grads)
             return
 
-        def generator() -> BlankDropout | None:
-            rate = self._settings.dropout
-            return seeding.replayed_dropout(recorder, rate, saved.reserve) if rate else None
+        def generator() -> Randomness | None:
+            if not (rate := self._settings.dropout):
+                return None
+            return self._drawn(recorder, inputs) or seeding.replayed_dropout(recorder, rate, saved.reserve)
 
         layer = _Layer(self, Arithmetic(recorder), inputs)
         given = without_padding(layer.math, layer.load(dy), layer.q_lengths)
@@ -158,7 +171,7 @@ class _Layer:
     def _swapped(self, x: Region) -> Region:
         return self.math.load(x.permute((0, 2, 1, 3)))
 
-    def attention(self, dropout: BlankDropout | None) -> Attention:
+    def attention(self, dropout: Randomness | None) -> Attention:
         visibility = Visibility(self.q_lengths, self.kv_lengths, False, None, self.ranges)
         q, k, v = self.heads
         return Attention(self.math, q, k, v, self.settings.scale, visibility, dropout=dropout)

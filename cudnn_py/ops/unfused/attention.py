@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from cudnn_py.descriptors.dropout import BlankDropout
 from cudnn_py.errors import NotSupportedError
@@ -16,6 +16,9 @@ from cudnn_py.plans.region import Region
 _SCORES_AT_ONCE = 2**25
 _HIDDEN = -1e300  # the score of a hidden key; unlike -inf, it gives no NaN when a whole row has it
 _VISIBLE = -1e299
+
+Randomness: TypeAlias = BlankDropout | Callable[[Sequence[int]], Region]
+"""cuDNN's generator, or a function that gives dropout's next factors in a shape."""
 
 
 class Visibility(NamedTuple):
@@ -69,7 +72,7 @@ class Attention:
     visibility: Visibility
     bias: Region | None = None
     softcap: float | None = None
-    dropout: BlankDropout | None = None
+    dropout: Randomness | None = None
 
     def _tiles(self) -> Iterator[_Tile]:
         (batch, heads, steps, _), (_, kv_heads, keys, _) = self.q.shape, self.k.shape
@@ -141,7 +144,7 @@ class Attention:
             logs, total = math.log_softmax(scores)
             weights = self._probabilities(scores, logs)
             if self.dropout:
-                math.combine("mul", weights, math.dropout_factors(self.dropout, weights.shape), out=weights)
+                math.combine("mul", weights, _factors(math, self.dropout, weights.shape), out=weights)
             math.store(math.matmul(_grouped(weights, k), v).view(tile.of(y).shape), tile.of(y))
             math.store(total, tile.of(lse))
         shortfall = math.combine("min", math.combine("add", lse, -_VISIBLE), 0)
@@ -164,7 +167,7 @@ class Attention:
             probabilities = weights = self._probabilities(scores, logs)
             dscores = math.matmul(_grouped(given, k), v, "b").view(scores.shape)
             if self.dropout:
-                keep = math.dropout_factors(self.dropout, scores.shape)
+                keep = _factors(math, self.dropout, scores.shape)
                 math.combine("mul", dscores, keep, out=dscores)
                 weights = math.combine("mul", keep, probabilities, out=keep)
             math.combine("mul", math.combine("add", dscores, dot, (1, -1), dscores), probabilities, out=dscores)
@@ -178,6 +181,10 @@ class Attention:
             math.store(math.matmul(dscores, _grouped(q, k), "a"), tile.of(grads.k))
             math.store(math.matmul(_grouped(weights, k), _grouped(given, k), "a"), tile.of(grads.v))
         return grads
+
+
+def _factors(math: Arithmetic, source: Randomness, shape: Sequence[int]) -> Region:
+    return math.dropout_factors(source, shape) if isinstance(source, BlankDropout) else source(shape)
 
 
 def _grouped(x: Region, k: Region) -> Region:

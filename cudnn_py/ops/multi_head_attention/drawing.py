@@ -1,0 +1,50 @@
+"""Dropout's mask from a seed on the device, for the unfused route.
+
+cuDNN's own generator is seeded from the host, and its graphs draw random numbers only inside fused attention. With
+equal scores and the identity as its values, that attention's output is its mask.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from cudnn_py.arrays.dtypes import FLOAT32
+from cudnn_py.arrays.spec import packed
+from cudnn_py.errors import NotSupportedError
+from cudnn_py.ops.scaled_dot_product_attention.arguments import AttentionInputs, Settings
+from cudnn_py.ops.scaled_dot_product_attention.fused import Fused
+from cudnn_py.ops.unfused.arithmetic import Arithmetic
+from cudnn_py.plans import staging
+from cudnn_py.plans.recorder import Recorder, round_up
+from cudnn_py.plans.region import Region
+
+_KEYS, _TILE = 64, 128
+_MOST_SCORES = 2**28
+
+
+class DrawnMask:
+    """`count` decisions, which each call hands out some more of, as factors of 0 or 1 / (1 - rate)."""
+
+    def __init__(self, recorder: Recorder, rate: float, seed: Region, count: int) -> None:
+        if count > _MOST_SCORES:
+            raise NotSupportedError(
+                f"q and k make {count:,} scores, but without fusion a (seed, offset) serves up to {_MOST_SCORES:,}; "
+                "pass an integer or a DropoutState"
+            )
+        self._math, self._rate, self._used = Arithmetic(recorder), rate, 0
+        self._kept = recorder.scratch(packed((1, 1, round_up(-(-count // _KEYS), _TILE), _KEYS), "bfloat16"))
+        with recorder.scope():
+            square = packed((1, 1, _KEYS, _KEYS), "bfloat16")
+            q, k = (staging.filled(recorder, spec, 0) for spec in (self._kept.spec, square))
+            v = staging.readable(recorder, Arithmetic(recorder, FLOAT32).constant(np.eye(_KEYS), square.shape), square)
+            fused = Fused(Settings(1.0, False, None, None, rate, False, False), None)
+            fused.forward(recorder, AttentionInputs(q, k, v, seed=seed), self._kept, None)
+
+    def __call__(self, shape: Sequence[int]) -> Region:
+        math, kept = self._math, self._kept.view(shape, skip=self._used)
+        self._used += prod(shape)
+        factors = staging.filled(math.recorder, packed(shape, math.dtype), 1 / (1 - self._rate))
+        return math.select(factors, math.load(kept))
