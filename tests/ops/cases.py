@@ -168,13 +168,17 @@ def flatten(weights):
 
 
 class AttentionCase(Case):
-    """By default sizes 6/6/5, a batch of 4 and 3 steps, with every projection and its bias."""
+    """By default sizes 6/6/5, a batch of 4 and 3 steps, with every projection and its bias.
+
+    `on_device` names the lengths that are passed as device arrays.
+    """
 
     siblings = ({"causal": True}, {"scale": 0.25})
     batched = ("k", "v", "residual")
 
     def __init__(self, dtype="float32", batch=4, steps=3, keys=3, beams=1, kv_beams=1, residual=False, **options):
         values = {name: options.pop(name) for name in ("q_lengths", "kv_lengths", "ranges", "seed") if name in options}
+        on_device = {name: np.array(values.pop(name), "int32") for name in options.pop("on_device", ())}
         sizes = {"heads": 2, "q_size": 6, "k_size": 6, "v_size": 5, "qk_proj": 4, "v_proj": 3, "out_proj": 7}
         op, rng = dnn.MultiHeadAttention(**sizes | options), np.random.default_rng(0)
 
@@ -191,7 +195,7 @@ class AttentionCase(Case):
             "weights": flatten(self.weights),
             "residual": sequences(beams, steps, op._sizes.out_size) if residual else None,
         }
-        super().__init__(op, dtype, arrays, values)
+        super().__init__(op, dtype, arrays | on_device, values)
 
     def emptied(self):
         case = super().emptied()

@@ -74,9 +74,10 @@ def test_one_option_at_a_time(options, dtype, route):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("options", [{}, {"causal": True, "kv_lengths": [40, 7, 33, 1], "residual": True}], ids=str)
 @pytest.mark.parametrize("wide", [False, True])
-def test_types(wide, options, dtype):
+@pytest.mark.parametrize("route", [None, "fixed_function"])
+def test_types(wide, options, dtype, route):
     sizes = {"q_size": 64, "k_size": 64, "v_size": 48, "qk_proj": 32, "v_proj": 16, "out_proj": 64} if wide else {}
-    AttentionCase(dtype, steps=32, keys=40, **sizes, **options).check()
+    AttentionCase(dtype, steps=32, keys=40, route=route, **sizes, **options).check()
 
 
 @pytest.mark.parametrize("lengths", [{}, {"q_lengths": [1, 2, 3, 1, 3, 3, 2, 0], "kv_lengths": [5, 1, 2, 2]}], ids=str)
@@ -189,7 +190,7 @@ def test_lengths_that_cudnns_attention_gets_wrong_take_another_route(options, na
         case.op(**case.upload())
 
 
-def test_device_lengths_are_refused():
+def test_device_lengths_are_refused_in_float32():
     case = AttentionCase()
     with pytest.raises(dnn.NotSupportedError, match="kv_lengths is a device array"):
         case.op(**case.upload(), kv_lengths=dnn.asarray([3, 1, 2, 2], "int32"))
@@ -206,7 +207,7 @@ def kept(case, seed):
     """Dropout's factors. With equal scores and one-hot values, the output is the mask itself."""
     batch, steps, _ = case.arrays["q"].shape
     keys, heads = case.arrays["k"].shape[1], case.op.heads
-    probe = dnn.MultiHeadAttention(heads=heads, q_size=1, v_size=keys, dropout=case.op.dropout)
+    probe = dnn.MultiHeadAttention(heads=heads, q_size=1, v_size=keys, dropout=case.op.dropout, route="unfused")
     q, k, v = np.zeros((batch, steps, 1)), np.zeros((batch, keys, 1)), np.tile(np.eye(keys), (batch, 1, 1))
     y = host(probe(*(put(array.astype(case.dy.dtype)) for array in (q, k, v)), seed=seed))
     mask = (y != 0).reshape(batch, 1, steps, heads, keys).swapaxes(2, 3)
@@ -214,10 +215,12 @@ def kept(case, seed):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_dropout_uses_one_mask_forward_and_backward(dtype):
+@pytest.mark.parametrize("on_device", [False, True])
+def test_dropout_uses_one_mask_forward_and_backward(on_device, dtype):
     """`cudnnMultiHeadAttnBackwardData` gets this wrong by half."""
-    case = AttentionCase(dtype, steps=16, keys=32, dropout=0.25, seed=7)
-    case.keep = kept(case, 7)
+    seed = dnn.asarray([7, 0], "int64") if on_device else 7
+    case = AttentionCase(dtype, steps=16, keys=32, dropout=0.25, seed=seed, route="unfused")
+    case.keep = kept(case, seed)
     assert abs((case.keep == 0).mean() - 0.25) < 0.03
     case.check()
 
@@ -236,12 +239,26 @@ def test_seeds_and_states():
         case.check_grads(case.op.backward(put(case.dy), **inputs, seed=other, saved=saved))
 
 
+def test_a_device_seed_and_its_offset_are_read_at_each_launch():
+    case = AttentionCase(steps=16, keys=32, dropout=0.5)
+    masks = [kept(case, dnn.asarray(pair, "int64")).tobytes() for pair in ([7, 0], [7, 0], [7, 4096], [8, 0])]
+    assert masks[0] == masks[1] and len(set(masks)) == 3
+
+
+def test_a_state_takes_a_half_type_to_the_unfused_route():
+    case = AttentionCase("float16", steps=16, keys=32, dropout=0.5)
+    case.keep, inputs = kept(case, dnn.DropoutState(7)), case.upload() | {"seed": dnn.DropoutState(7)}
+    y, saved = case.op.forward(**inputs)
+    case.check_output(y, inputs)
+    case.check_grads(case.op.backward(put(case.dy), **inputs, saved=saved))
+
+
 def test_dropout_needs_a_seed_that_cudnn_can_use():
     case = AttentionCase(dropout=0.5)
     with pytest.raises(dnn.BadParamError, match="seed is missing"):
         case.op(**case.upload())
-    with pytest.raises(dnn.NotSupportedError, match="integer or a DropoutState"):
-        case.op(**case.upload(), seed=dnn.asarray([1, 0], "int64"))
+    with pytest.raises(dnn.NotSupportedError, match="seed must be an integer, or a device int64"):
+        case.op(**case.upload(), seed=dnn.asarray([1, 0, 0], "int64"))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -24,6 +24,7 @@ from cudnn_py.ops.multi_head_attention.arguments import (
     Settings,
 )
 from cudnn_py.ops.multi_head_attention.fixed_function import FixedFunction
+from cudnn_py.ops.multi_head_attention.graph import GraphRoute
 from cudnn_py.ops.multi_head_attention.unfused import Unfused
 from cudnn_py.ops.options import check_causal, check_window
 from cudnn_py.runtime.handle import Handle
@@ -43,11 +44,13 @@ class MultiHeadAttention(Operation):
 
     Keywords of a call:
 
-    - `q_lengths`, `kv_lengths`: host sequences. Padding never affects a result, and comes back as zeros.
+    - `q_lengths`, `kv_lengths`: host sequences, or for half types int32 device arrays. Padding never affects a
+      result, and comes back as zeros.
     - `ranges`: the (start, stop) of each step's keys.
     - `residual`: added to the output.
     - `step`: compute only that step, without `forward`. The rest of `out` is left alone, or is zeros if new.
-    - `seed`: an integer or a `DropoutState`, required with `dropout`, which applies in every call.
+    - `seed`: required with `dropout`, which applies in every call. An integer, a device `int64[2]` of
+      (seed, offset), or a `DropoutState`.
     """
 
     heads: int
@@ -69,7 +72,7 @@ class MultiHeadAttention(Operation):
     _Grads: ClassVar[Any] = MultiHeadAttentionGrads
     _positional: ClassVar[int] = 4
     _host_names: ClassVar[tuple[str, ...]] = ("q_lengths", "kv_lengths", "ranges", "step", "seed")
-    _route_names: ClassVar[tuple[str, ...]] = (FixedFunction.name, Unfused.name)
+    _route_names: ClassVar[tuple[str, ...]] = (GraphRoute.name, FixedFunction.name, Unfused.name)
 
     @property
     def _sizes(self) -> AttentionSizes:
@@ -182,7 +185,8 @@ class MultiHeadAttention(Operation):
         settings = Settings(sizes, self.axes, scale, self.causal, self.window, self.dropout, self.allow_tf32)
         # With dropout, cudnnMultiHeadAttnBackwardData gives wrong gradients for q and k. The output alone avoids
         # that route too, so that one seed gives one mask whichever method is called.
-        return [route(settings, inputs) for route in ((Unfused,) if self.dropout else (FixedFunction, Unfused))]
+        others = [route(settings, inputs) for route in ((Unfused,) if self.dropout else (FixedFunction, Unfused))]
+        return [GraphRoute(settings, inputs, self), *others] if inputs.q.dtype.itemsize == 2 else others
 
     def _writes_part(self, inputs: MultiHeadAttentionInputs) -> bool:
         return inputs.step is not None

@@ -31,4 +31,7 @@ class AttentionRoute(Route):
     def _require_host_lengths(inputs: MultiHeadAttentionInputs) -> None:
         for name in ("q_lengths", "kv_lengths"):
             if isinstance(getattr(inputs, name), Region):
-                raise NotSupportedError(f"{name} is a device array, but this operation needs it on the host")
+                raise NotSupportedError(
+                    f"{name} is a device array, but only the graph route, for half types, reads it there; "
+                    "pass it from the host"
+                )
