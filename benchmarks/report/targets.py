@@ -1,0 +1,132 @@
+"""The project's speed and memory targets, and whether a run met them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from statistics import geometric_mean
+from typing import Any, NamedTuple
+
+from report.results import BARE, BOUND, CHECKED, COPY, FIXED_FUNCTION, FRONTEND, OURS, PYTORCH, Results, Row
+
+LARGE_SHAPE = (128, 256, 56, 56)
+"""The batch-norm shape that is far larger than the GPU's cache."""
+
+_RELATIONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
+_HOST_CALLS = ("batch norm, channels last", "fused attention")
+
+
+class Target(NamedTuple):
+    """`figure` is None if any case that it depends on has no result."""
+
+    measure: str
+    relation: str
+    limit: float
+    figure: float | None
+
+    @property
+    def verdict(self) -> str:
+        if self.figure is None:
+            return "not measured"
+        return "met" if _RELATIONS[self.relation](self.figure, self.limit) else "missed"
+
+
+def as_json(results: Results) -> list[dict[str, Any]]:
+    return [{**target._asdict(), "verdict": target.verdict} for target in judge(results)]
+
+
+def judge(results: Results) -> list[Target]:
+    """The targets of the sections that have finished."""
+    return [
+        target
+        for name, targets in _BY_SECTION.items()
+        if name in results.sections and results.sections[name].complete
+        for target in targets(results.sections[name].rows)
+    ]
+
+
+def _over(combine: Callable[[list[float]], float], figures: Iterable[float | None]) -> float | None:
+    found = list(figures)
+    known = [figure for figure in found if figure is not None]
+    return combine(known) if known and len(known) == len(found) else None
+
+
+def _where(rows: list[Row], label: str, value: str) -> list[Row]:
+    return [row for row in rows if row.case.get(label) == value]
+
+
+def _host(rows: list[Row]) -> Iterator[Target]:
+    pairs = ((BOUND, BARE, 1.25), (BOUND, PYTORCH, 0.5), (BOUND, FRONTEND, 0.5), (CHECKED, PYTORCH, 1.0))
+    for call in _HOST_CALLS:
+        for ours, theirs, limit in pairs:
+            figure = _over(max, (row.ratio(ours, theirs) for row in _where(rows, "call", call)))
+            yield Target(f"host time of {call}: {ours} / {theirs}", "at most", limit, figure)
+
+
+def _speeds(what: str, rows: list[Row], mean: float) -> Iterator[Target]:
+    ratios = [row.speed_ratio for row in rows]
+    yield Target(f"{what}: geometric mean of the speed ratios", "at least", mean, _over(geometric_mean, ratios))
+    yield Target(f"{what}: lowest speed ratio", "at least", 0.95, _over(min, ratios))
+
+
+def _training(rows: list[Row]) -> Iterator[Target]:
+    return _speeds("batch-norm training", rows, 1.4)
+
+
+def _inference(rows: list[Row]) -> Iterator[Target]:
+    yield from _speeds("batch-norm inference", rows, 1.7)
+    figure = _over(max, (row.ratio(OURS, COPY) for row in _where(rows, "shape", str(LARGE_SHAPE))))
+    yield Target(f"batch-norm inference on {LARGE_SHAPE}: highest time / {COPY}", "at most", 1.3, figure)
+
+
+def _multi_head_attention(rows: list[Row]) -> Iterator[Target]:
+    figure = _over(min, (row.ratio(FIXED_FUNCTION, OURS) for row in _where(rows, "pass", "forward")))
+    yield Target(f"multi-head attention, forward: speed over the {FIXED_FUNCTION}", "at least", 2.5, figure)
+    for name in ("forward", "forward+backward"):
+        figure = _over(min, (row.speed_ratio for row in _where(rows, "pass", name)))
+        yield Target(f"multi-head attention, {name}: speed ratio", "at least", 0.95, figure)
+
+
+def _attention(rows: list[Row]) -> Iterator[Target]:
+    yield Target("fused attention: lowest speed ratio", "at least", 0.98, _over(min, (row.speed_ratio for row in rows)))
+
+
+def _decode(rows: list[Row]) -> Iterator[Target]:
+    for row in rows:
+        yield Target(f"decode step, {row.label}: mean time / {PYTORCH}", "under", 1 / 50, row.ratio(OURS, PYTORCH))
+
+
+def _plan_cache(rows: list[Row]) -> Iterator[Target]:
+    figure = _over(min, (row.ratio("first process", "second process") for row in rows))
+    yield Target("first attention plan: first process / second process", "at least", 10, figure)
+
+
+def _import(rows: list[Row]) -> Iterator[Target]:
+    figure = _over(max, (row.figures.get("import cudnn_py") for row in rows))
+    yield Target("import cudnn_py beyond NumPy, ms", "under", 100, figure)
+
+
+def _memory(rows: list[Row]) -> Iterator[Target]:
+    figure = _over(max, (row.ratio("peak", "results + workspace") for row in rows))
+    yield Target("GPU memory of a call: highest peak / (results + workspace)", "at most", 1, figure)
+
+
+def _growth(rows: list[Row]) -> Iterator[Target]:
+    # The host's allocator takes and returns memory in arenas of 1 MiB, so its figure wavers by a few of those.
+    for name, limit in (("device", 0), ("PyTorch's allocator", 0), ("host", 4)):
+        figure = _over(max, (row.figures.get(name) for row in rows))
+        yield Target(f"growth over repeated calls: {name}, MiB", "at most", limit, figure)
+
+
+_BY_SECTION: dict[str, Callable[[list[Row]], Iterator[Target]]] = {
+    "host": _host,
+    "batch_norm_training": _training,
+    "batch_norm_inference": _inference,
+    "multi_head_attention": _multi_head_attention,
+    "attention": _attention,
+    "decode": _decode,
+    "plan_cache": _plan_cache,
+    "import": _import,
+    "memory": _memory,
+    "growth": _growth,
+}

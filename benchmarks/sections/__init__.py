@@ -1,0 +1,41 @@
+"""The list of sections. A section's module is imported only when it runs, since most need PyTorch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from report.results import Row
+
+Case = tuple[dict[str, str], Callable[[Row], None]]
+"""A row's labels, and the function that measures it and fills it in."""
+
+
+class Entry(NamedTuple):
+    """`cases` names a function that lists the section's cases. Its docstring is printed as the method."""
+
+    cases: str
+    title: str
+    unit: str = "ms"
+    default: bool = True
+    own_process: bool = False
+
+
+SECTIONS = {
+    "host": Entry("host:cases", "Host time per call", "µs"),
+    "batch_norm_training": Entry("batch_norm:training", "Batch-norm training"),
+    "batch_norm_inference": Entry("batch_norm:inference", "Batch-norm inference"),
+    "multi_head_attention": Entry("multi_head_attention:cases", "Multi-head attention"),
+    "attention": Entry("attention:cases", "Fused attention"),
+    "decode": Entry("decode:cases", "Decoding at new key lengths"),
+    "plan_cache": Entry("startup:plan_cache", "Plans from the disk cache"),
+    "import": Entry("startup:importing", "Import"),
+    "memory": Entry("memory:peaks", "GPU memory of a call", "MiB"),
+    "growth": Entry("memory:growth", "Memory over repeated calls", "MiB"),
+    "norms": Entry("norms:cases", "Layer and RMS norm", default=False),
+    "operations": Entry("operations:cases", "Other operations", default=False),
+    "convolution": Entry("convolution:half", "Convolution, float16", default=False),
+    "convolution_tf32": Entry("convolution:tf32", "Convolution, TF32", default=False),
+    # PyTorch would reuse the engines that it chose for the same shapes without timing them.
+    "convolution_autotune": Entry("convolution:autotuned", "Convolution, autotuned", default=False, own_process=True),
+}

@@ -1,0 +1,70 @@
+"""The time that a call spends on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import bare
+import frontend
+import torch
+from harness import LAYOUTS, Side, Sides, in_float64, random, time_host
+from report.results import ALLOCATING, BARE, BOUND, CHECKED, PYTORCH, Row
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import batch_norm, scaled_dot_product_attention
+
+import cudnn_py as dnn
+from sections import Case
+from sections.batch_norm import EPS, arrays, normalize
+
+NORM_SHAPE, ATTENTION_SHAPE = (8, 64, 8, 8), (2, 4, 128, 64)
+
+
+def cases() -> Iterator[Case]:
+    """Batch-norm inference on (8, 64, 8, 8) and fused attention forward on (2, 4, 128, 64), in float16. The median
+    of alternating batches of 200 calls, which never wait for the GPU. PyTorch allocates its output, and its
+    attention is the cuDNN backend. The frontend and bare ctypes have every argument prepared.
+    """
+    for layout in LAYOUTS:
+        yield {"call": f"batch norm, {layout}"}, partial(_batch_norm, layout)
+    yield {"call": "fused attention"}, _attention
+
+
+def _our_sides(row: Row, op: Any, inputs: list[Any]) -> Sides:
+    y = torch.empty_like(inputs[0])
+
+    def bound() -> Side:
+        plan = op.plan(*inputs)
+        row.details["route"] = plan.route
+        return Side(plan.bind(*inputs, out=y), [y])
+
+    return {
+        BOUND: bound,
+        CHECKED: lambda: Side(lambda: op(*inputs, out=y), [y]),
+        ALLOCATING: lambda: Side(lambda: op(*inputs)),
+    }
+
+
+def _batch_norm(layout: str, row: Row) -> None:
+    x, scale, bias, mean, var = inputs = arrays(NORM_SHAPE, "float16", layout)
+    sides: Sides = {
+        **_our_sides(row, dnn.BatchNorm(training=False, eps=EPS), inputs),
+        PYTORCH: lambda: Side(lambda: batch_norm(x, mean, var, scale, bias, False, 0.1, EPS)),
+        BARE: partial(bare.batch_norm_inference, x, inputs[1:], EPS),
+        **frontend.host_sides(partial(frontend.batch_norm_inference, x, inputs[1:], EPS)),
+    }
+    time_host(row, sides, in_float64(normalize, inputs))
+
+
+def _attention(row: Row) -> None:
+    q, k, v = inputs = [random(ATTENTION_SHAPE, "float16") for _ in range(3)]
+    expected = in_float64(scaled_dot_product_attention, inputs)
+    sides: Sides = {
+        **_our_sides(row, dnn.ScaledDotProductAttention(), inputs),
+        PYTORCH: lambda: Side(lambda: scaled_dot_product_attention(q, k, v)),
+        BARE: partial(bare.attention, q, k, v),
+        **frontend.host_sides(partial(frontend.attention_forward, inputs)),
+    }
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        time_host(row, sides, expected)

@@ -1,0 +1,49 @@
+"""Made-up results with round figures."""
+
+from report.results import (
+    ALLOCATING,
+    BARE,
+    BOUND,
+    CHECKED,
+    COPY,
+    FIXED_FUNCTION,
+    FRONTEND,
+    OURS,
+    PYTORCH,
+    Results,
+    Row,
+    Section,
+)
+from report.targets import LARGE_SHAPE
+from sections import SECTIONS
+
+
+def sample():
+    host = {BOUND: 10, CHECKED: 21, ALLOCATING: 25, PYTORCH: 20, BARE: 8, FRONTEND: 25}
+    large, small = {"shape": str(LARGE_SHAPE)}, {"shape": "(8192, 1024)"}
+    rows = {
+        "host": [Row({"call": call}, dict(host)) for call in ("batch norm, channels last", "fused attention")],
+        "batch_norm_training": [
+            Row(large, {OURS: 1, PYTORCH: 2.5}, {"route": "graph"}),
+            Row(small, {OURS: 1, PYTORCH: 0.9}, {"route": "spatial"}),
+        ],
+        "batch_norm_inference": [
+            Row(large, {OURS: 1.2, PYTORCH: 2.4, COPY: 1}),
+            Row(small, {OURS: 2, PYTORCH: 4, COPY: 1}),
+        ],
+        "multi_head_attention": [
+            Row({"pass": "forward"}, {OURS: 1, PYTORCH: 1, FIXED_FUNCTION: 3}),
+            Row({"pass": "forward+backward"}, {OURS: 4, PYTORCH: 3, FIXED_FUNCTION: 8}),
+        ],
+        "attention": [Row({"pass": "forward"}, {OURS: 1, PYTORCH: 1.1, FRONTEND: 0.97})],
+        "decode": [Row({"keys and values": "slices"}, {OURS: 1, PYTORCH: 50})],
+        "plan_cache": [Row({"plan": "small"}, {"first process": 1200, "second process": 100})],
+        "import": [Row({"process": "new"}, {"import numpy": 200, "import cudnn_py": 30})],
+        "memory": [Row({"call": "forward"}, {"peak": 5, "results + workspace": 5})],
+        "growth": [Row({"calls": "100"}, {"device": 2, "PyTorch's allocator": 0, "host": -1})],
+    }
+    sections = {
+        name: Section(SECTIONS[name].title, SECTIONS[name].unit, "How.", found, 1.5, True)
+        for name, found in rows.items()
+    }
+    return Results({"GPU": "A GPU"}, {"cuDNN": "9.0.0"}, ["A note."], sections)
