@@ -60,13 +60,14 @@ def _host_times(section: Section) -> list[tuple[str, list[_Bar]]]:
 
 def _panel(axes: Any, title: str, bars: list[_Bar], ratios: bool) -> None:
     labels, lengths, colours = zip(*bars, strict=True)
-    drawn = axes.barh(range(len(bars)), lengths, color=colours, height=0.7)
+    # A clip path's id would depend on the last bits of the layout, which vary from run to run.
+    drawn = axes.barh(range(len(bars)), lengths, color=colours, height=0.7, clip_on=False)
     texts = [f"{length:.2f}" if ratios and length < 10 else number(length) for length in lengths]
-    axes.bar_label(drawn, texts, padding=3, bbox={"facecolor": "white", "linewidth": 0, "pad": 0})
+    axes.bar_label(drawn, texts, padding=3, zorder=3, bbox={"facecolor": "white", "linewidth": 0, "pad": 0})
     axes.set_yticks(range(len(bars)), labels)
     axes.set_title(title, loc="left")
     axes.set(xlim=(0, 1.12 * max(1, *lengths)), ylim=(len(bars) - 0.5, -0.5))
     axes.tick_params(axis="y", length=0)
     axes.spines[["top", "right"]].set_visible(False)
     if ratios:
-        axes.axvline(1, color="black", linewidth=0.8)
+        axes.axvline(1, color="black", linewidth=0.8, clip_on=False)
