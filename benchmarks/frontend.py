@@ -80,10 +80,15 @@ def host_sides(build: Callable[[], Launch]) -> Sides:
 
 
 def batch_norm_inference(x: Any, parameters: Sequence[Any], eps: float) -> Launch:
-    """It takes the inverse standard deviation, which is computed here once and not timed."""
-    scale, bias, mean, var = (array.view(1, -1, 1, 1) for array in parameters)
+    """As pointwise nodes, since `batchnorm_inference` alone finds no engine on cuDNN 9.19.
+
+    Like that node it takes the inverse standard deviation, which is computed here once and not timed.
+    """
+    scale, bias, mean, var = (array.view(1, 1, 1, -1).permute(0, 3, 1, 2) for array in parameters)
     launch = Launch(x)
-    y = launch.graph.batchnorm_inference(*launch.inputs(x, mean, (var + eps).rsqrt(), scale, bias))
+    graph, (y, *operands) = launch.graph, launch.inputs(x, mean, (var + eps).rsqrt(), scale, bias)
+    for node, operand in zip((graph.sub, graph.mul, graph.mul, graph.add), operands, strict=True):
+        y = node(y, operand).set_dim(list(x.shape)).set_stride(list(x.stride()))
     launch.output(y, torch.empty_like(x))
     try:
         return launch.build()

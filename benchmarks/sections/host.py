@@ -24,7 +24,8 @@ NORM_SHAPE, ATTENTION_SHAPE = (8, 64, 8, 8), (2, 4, 128, 64)
 def cases() -> Iterator[Case]:
     """Batch-norm inference on (8, 64, 8, 8) and fused attention forward on (2, 4, 128, 64), in float16. The median
     of alternating batches of 200 calls, which never wait for the GPU. PyTorch allocates its output, and its
-    attention is the cuDNN backend. The frontend and bare ctypes have every argument prepared.
+    attention is the cuDNN backend. The frontend and bare ctypes have every argument prepared, and the frontend's
+    batch norm is a pointwise graph.
     """
     for layout in LAYOUTS:
         yield {"call": f"batch norm, {layout}"}, partial(_batch_norm, layout)
