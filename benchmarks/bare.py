@@ -20,7 +20,6 @@ from cudnn_py.graph.engines import Filters
 from cudnn_py.graph.lowering import uid
 from cudnn_py.ops.scaled_dot_product_attention.arguments import Settings
 from cudnn_py.ops.scaled_dot_product_attention.patterns import Pattern
-from cudnn_py.plans.region import Region
 
 
 def _spec(tensor: Any) -> dnn.TensorSpec:
@@ -56,9 +55,8 @@ def batch_norm_inference(x: Any, parameters: Sequence[Any], eps: float) -> Side:
 
 def attention_graph(arrays: dict[str, Any]) -> dnn.Graph:
     """The graph that `ScaledDotProductAttention` builds by default, on the arrays q, k (transposed), v and y."""
-    regions = {name: Region(0, name=name, spec=_spec(array), slot_alignment=16) for name, array in arrays.items()}
     settings = Settings(arrays["q"].shape[-1] ** -0.5, False, None, None, 0.0, False, False)
-    return Pattern(settings, regions).forward()
+    return Pattern(settings, {name: _spec(array) for name, array in arrays.items()}).forward()
 
 
 def attention(q: Any, k: Any, v: Any) -> Side:

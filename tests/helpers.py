@@ -1,6 +1,8 @@
 """Data, tolerances, and device arrays in awkward layouts that need no framework."""
 
+import contextlib
 import functools
+import gc
 import os
 import subprocess
 import sys
@@ -12,6 +14,7 @@ import numpy as np
 import cudnn_py as dnn
 from cudnn_py.arrays.dtypes import as_dtype
 from cudnn_py.arrays.spec import byte_range, packed_strides
+from cudnn_py.runtime import cuda
 
 ROOT = Path(__file__).parent.parent
 TOLERANCE = {"float64": 1e-10, "float32": 1e-5, "float16": 5e-3, "bfloat16": 2e-2}
@@ -118,6 +121,32 @@ def put(values, layout="packed"):
         return None
     spec = dnn.TensorSpec(values.shape, values.dtype, strides_for(values.shape, layout))
     return Guarded(spec, values, shift=layout == "misaligned")
+
+
+@contextlib.contextmanager
+def captured(work):
+    """Capture `work(stream)` in a CUDA graph, and give a function that replays it and waits."""
+    with cuda.on_device(0):
+        stream = int(cuda.call("cuStreamCreate", 1))
+        cuda.call("cuCtxSynchronize")
+        cuda.call("cuStreamBeginCapture", stream, cuda.driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
+        gc.disable()  # freeing an earlier test's array may wait for the GPU, which no capture survives
+        try:
+            work(stream)
+        finally:
+            gc.enable()
+            graph = cuda.call("cuStreamEndCapture", stream)
+        launchable = cuda.call("cuGraphInstantiate", graph, 0)
+
+        def replay():
+            cuda.call("cuCtxSynchronize")
+            cuda.call("cuGraphLaunch", launchable, stream)
+            cuda.call("cuStreamSynchronize", stream)
+
+        yield replay
+        cuda.call("cuGraphExecDestroy", launchable)
+        cuda.call("cuGraphDestroy", graph)
+        cuda.call("cuStreamDestroy", stream)
 
 
 def run_python(*arguments, script=None, **environment):

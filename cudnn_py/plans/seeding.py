@@ -10,7 +10,7 @@ from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import HANDLE, STREAM, Region, Slot
 from cudnn_py.runtime import cuda
 
-_SEED_AND_OFFSET = TensorSpec((2,), INT64)
+SEED_AND_OFFSET = TensorSpec((2,), INT64)
 
 
 def seeded_dropout(recorder: Recorder, rate: float, seed: Slot, snapshot: Region | None = None) -> BlankDropout:
@@ -54,10 +54,10 @@ def _attach(recorder: Recorder, function: str, rate: float, state: Region, seed:
 def seed_and_offset(recorder: Recorder, seed: Slot) -> Region:
     """The two device integers that a graph's random numbers follow. An integer seed has the offset 0."""
     if not isinstance(seed, Region):
-        pair = recorder.scratch(_SEED_AND_OFFSET, "seed")
+        pair = recorder.scratch(SEED_AND_OFFSET, "seed")
         recorder.step(_write_seed, pair, seed, STREAM)
         return pair
-    if not same_layout(seed.spec, _SEED_AND_OFFSET):
+    if not same_layout(seed.spec, SEED_AND_OFFSET):
         raise NotSupportedError("seed must be an integer, or a device int64 array of (seed, offset), on this route")
     return seed
 

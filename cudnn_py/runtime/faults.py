@@ -52,7 +52,7 @@ _TABLE = (
         name="attention-dropout-backward",
         condition="cudnnMultiHeadAttnBackwardData with attention dropout",
         effect="it differentiates the softmax after dropout, so the gradients of q and k are wrong",
-        route="MultiHeadAttention takes its unfused route, and AttentionDescriptor refuses the call",
+        route="MultiHeadAttention takes another route, and AttentionDescriptor refuses the call",
         evidence="measured on an H100 and an H200 with 9.19.0",
     ),
     Fault(
@@ -66,7 +66,7 @@ _TABLE = (
         name="attention-long-sequences",
         condition="cudnnMultiHeadAttnForward with 65,536 or more keys, or 70,000 queries",
         effect="it succeeds with wrong values",
-        route="MultiHeadAttention takes its unfused route, and AttentionDescriptor refuses such a maximum",
+        route="MultiHeadAttention takes another route, and AttentionDescriptor refuses such a maximum",
     ),
     Fault(
         name="attention-padding",

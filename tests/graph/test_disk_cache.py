@@ -65,7 +65,7 @@ def test_reporting_and_clearing(folder, described):
     compiling._kernels.put("key", object())
     disk_cache.current().write("key", "value")
     info = dnn.cache_info()
-    assert info.plans == (before.plans.hits + 1, before.plans.misses + 1, 1, 512)
+    assert info.plans == (before.plans.hits + 1, before.plans.misses + 1, 1, 1024)
     assert info.kernels[2:] == (1, 256) and info.disk.bytes > 0
     dnn.clear_cache()
     assert dnn.cache_info() == (info.plans._replace(size=0), info.kernels._replace(size=0), info.disk)

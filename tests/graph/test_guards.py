@@ -37,6 +37,20 @@ def test_broadcast_over_the_batch(described, shape, other):
     refused(b, described, "pointwise-batch-broadcast")
 
 
+def test_a_column_that_is_repeated_over_the_batch_by_its_stride(described):
+    b = Bench()
+    column = b.graph.input("column", dnn.TensorSpec((4, 8, 1), "float32", (0, 1, 1)))
+    b.expect(b.graph.pointwise("add", b.normal((4, 8, 16))[0], column), None)
+    refused(b, described, "pointwise-batch-broadcast")
+
+
+def test_a_node_on_a_column_alone(described):
+    b = Bench()
+    column = b.graph.pointwise("rsqrt", b.graph.pointwise("add", b.normal((64, 1), "float32")[0], 9.0))
+    b.expect(b.graph.pointwise("mul", b.normal((64, 48))[0], column), None)
+    refused(b, described, "pointwise-columns")
+
+
 def test_pointwise_on_a_tensor_with_gaps_between_all_its_elements(described):
     b = Bench()
     b.expect(b.graph.pointwise("neg", b.normal((64,), "float32", "sliced")[0]), None)

@@ -60,6 +60,75 @@ def test_each_route_for_channels_last(training, route, activation, dtype):
 
 
 @both_layouts
+@pytest.mark.parametrize(
+    ("shape", "dtype", "options"),
+    [
+        ((6, 8, 5, 3), "float16", {}),
+        ((6, 8, 5, 3), "bfloat16", {"activation": "relu", "residual": True, "parameters": "bfloat16"}),
+        ((5, 7, 33), "float32", {"without": ["scale", "bias"]}),
+        ((1, 40, 9, 9), "float32", {"residual": True, "update": "return"}),
+        ((12, 3, 5, 2), "float16", {"mode": "per_activation"}),
+    ],
+)
+def test_inference_as_a_graph(shape, dtype, options, layout):
+    BatchNormCase(shape, dtype, training=False, route="graph", **options).check(layout)
+
+
+@both_layouts
+def test_inference_as_a_graph_on_more_rows_than_one_launch_takes(layout):
+    case = BatchNormCase((140_000, 4, 4), "float16", training=False, route="graph")
+    case.dy += 1 + case.arrays["x"] / 4
+    case.check(layout)
+
+
+@pytest.mark.parametrize(
+    ("route", "layout", "shape", "dtype", "options"),
+    [
+        ("graph", "channels_last", (6, 8, 5, 3), "float16", {}),
+        ("graph", "channels_last", (3, 24, 7), "bfloat16", {"activation": "relu", "residual": True}),
+        ("graph", "packed", (700, 16), "float32", {"without": ["scale", "running_mean", "running_var"]}),
+        ("graph", "packed", (700, 16), "float32", {"without": ["running_mean"], "momentum": 0.6, "update": "return"}),
+        ("summed", "packed", (6, 8, 5, 3), "float16", {}),
+        ("summed", "packed", (5, 3, 1000), "bfloat16", {"activation": "relu", "residual": True}),
+        ("summed", "packed", (1, 7, 33), "float16", {"without": ["scale", "bias"]}),
+        ("summed", "misaligned", (6, 8, 5, 3), "float16", {"parameters": "float16"}),
+        ("persistent", "packed", (32, 16, 56, 56), "float16", {}),
+        ("spatial", "packed", (6, 8, 5, 3), "float16", {}),
+    ],
+)
+def test_training_routes_for_large_data(route, layout, shape, dtype, options):
+    BatchNormCase(shape, dtype, route=route, **options).check(layout, dy_layout=layout)
+
+
+@pytest.mark.parametrize("route", [None, "summed"])
+@pytest.mark.parametrize(("spread", "offset", "size"), [(1e-3, 0, 1e-3), (1e-4, 0, 1e-5), (5e3, 0, 1e4), (1, 200, 1)])
+def test_the_ends_of_float16_with_channels_first(spread, offset, size, route):
+    """The persistent backward kernel sums `dy * x` in fixed point, and is far off at the second of these."""
+    case = BatchNormCase((32, 16, 56, 56), "float16", route=route)
+    case.arrays["x"] = (case.arrays["x"].astype("float64") * spread + offset).astype("float16")
+    case.dy = (case.dy.astype("float64") * size).astype("float16")
+    case.check()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_huge_data_with_channels_first(dtype):
+    case = BatchNormCase((32, 16, 56, 56), dtype)
+    case.arrays["x"] = (case.arrays["x"].astype("float64") * 1e14).astype(case.dy.dtype)
+    case.check()
+
+
+@both_layouts
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_value_that_is_not_finite_spoils_its_channel_and_no_other(value, layout):
+    case = BatchNormCase((32, 16, 56, 56), "float16")
+    case.arrays["x"][3, 5, 2, 1] = value
+    inputs = case.upload(layout)
+    finite = np.isfinite(host(case.op(**inputs)))
+    assert not finite[:, 5].any() and np.delete(finite, 5, 1).all()
+    assert np.isfinite(host(inputs["running_var"])).tolist() == [channel != 5 for channel in range(16)]
+
+
+@both_layouts
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
     ("training", "without"),
@@ -126,10 +195,10 @@ def test_very_small_and_large_gradients(size, dtype, layout):
     case.check(layout)
 
 
-@both_modes
 @both_layouts
-def test_relu_passes_nan_on(layout, training):
-    case = BatchNormCase(dtype="float16", activation="relu", residual=True, training=training)
+@pytest.mark.parametrize(("training", "route"), [(True, None), (False, None), (False, "graph")])
+def test_relu_passes_nan_on(layout, training, route):
+    case = BatchNormCase(dtype="float16", activation="relu", residual=True, training=training, route=route)
     case.arrays["residual"][1, 2, 3, 0] = np.nan
     assert np.argwhere(np.isnan(host(case.op(**case.upload(layout))))).tolist() == [[1, 2, 3, 0]]
 

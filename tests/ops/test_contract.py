@@ -1,6 +1,7 @@
 """What every operation promises, whatever it computes."""
 
 import concurrent.futures
+import dataclasses
 import importlib
 from pathlib import Path
 
@@ -9,17 +10,25 @@ import pytest
 
 import cudnn_py as dnn
 from cudnn_py.arrays import registry
+from cudnn_py.ops.base import calling
 from cudnn_py.ops.base.planning import plan_cache
-from tests.helpers import LAYOUTS, Guarded, assert_close, blank, host, put
+from tests.helpers import LAYOUTS, Guarded, assert_close, blank, captured, host, put
 from tests.ops.cases import AttentionCase, BatchNormCase, each, first, parts_of
 from tests.ops.sdpa_cases import DotProductCase
 
 pytestmark = pytest.mark.gpu
 
+
+def graph_for(options):
+    return None if options.get("dtype") == "float64" else "graph"
+
+
 CASES = {
     "batch norm": lambda **options: BatchNormCase(**options),
     "batch norm, inference": lambda **options: BatchNormCase(training=False, **options),
     "batch norm, fused": lambda **options: BatchNormCase((50, 8), activation="relu", residual=True, **options),
+    "batch norm, graph": lambda **options: BatchNormCase((50, 8), route=graph_for(options), **options),
+    "batch norm, inference graph": lambda **options: BatchNormCase(training=False, route=graph_for(options), **options),
     "attention": lambda **options: AttentionCase(keys=5, **options),
     "attention, lengths": lambda **options: AttentionCase(kv_lengths=[3, 1, 2, 2], residual=True, **options),
     "dot product": lambda dtype="float32", **options: DotProductCase(dtype, steps=9, keys=12, **options),
@@ -131,9 +140,7 @@ def test_bound_runs_use_the_callers_buffers_and_never_allocate(case, monkeypatch
         each(blank, forward.saved),
         each(blank, backward.output),
     )
-    monkeypatch.setitem(
-        registry._resolved, Guarded, registry.ArrayType(registry.array_type(Guarded).describe, None, lambda _: 0)
-    )
+    monkeypatch.setitem(registry._resolved, Guarded, dataclasses.replace(registry.array_type(Guarded), allocate=None))
     runs = [
         plan.bind(**alone, out=out, workspace=spaces[0]),
         forward.bind(**inputs, out=y, saved=saved, workspace=spaces[1]),
@@ -156,6 +163,35 @@ def test_a_bound_run_keeps_its_arrays_and_can_be_repeated(case):
     clutter = [dnn.asarray(np.full_like(array, np.nan)) for array in case.arrays.values()]
     for _ in clutter[:2]:
         assert_close(first(run()), first(case.expected_output()), case.dtype)
+
+
+def test_a_repeated_call_takes_its_shortcut_to_other_arrays(case, monkeypatch):
+    def step():
+        alone, inputs = case.upload(), case.upload()
+        case.check_output(case.op(**alone), alone)
+        y, saved = case.op.forward(**inputs)
+        case.check_output(y, inputs)
+        case.check_grads(case.op.backward(case.upload_dy(), **inputs, y=y, saved=saved))
+        return alone, inputs, y, saved
+
+    kept = step()
+    monkeypatch.setattr(calling, "_checked", None)
+    assert step()[0][case.lead].block._pointer != kept[0][case.lead].block._pointer
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_forward_and_backward_can_be_captured(make, dtype):
+    case = make(dtype=dtype)
+    inputs, dy = case.upload(), case.upload_dy()
+    forward = case.op.plan_forward(**inputs)
+    first_run = forward.bind(**inputs)
+    y, saved = first_run.result
+    second_run = forward.plan_backward().bind(dy, **inputs, y=y, saved=saved)
+    with captured(lambda stream: (first_run(stream=stream), second_run(stream=stream))) as replay:
+        assert first(y).is_untouched(), "capturing launched"
+        replay()
+        case.check_output(y, inputs)
+        case.check_grads(second_run.result)
 
 
 def test_a_plan_takes_other_host_values_but_not_fewer():
@@ -217,6 +253,8 @@ def wrong_arguments(case, inputs, out):
 def test_wrong_arguments_are_named_and_nothing_is_written(case):
     inputs = case.upload()
     out = blank(first(case.op.infer(**inputs)))
+    for method in (case.op, case.op.forward):  # so that there are shortcuts, which must refuse the same
+        method(**case.upload(), **as_out(case, blank(out.spec))[0])
     for change, kind, message in wrong_arguments(case, inputs, out):
         for method in (case.op, case.op.forward):
             with pytest.raises(kind, match=f"^{type(case.op).__name__}: {message}"):

@@ -15,7 +15,7 @@ from cudnn_py.ops.batch_norm.inference import Inference, PointwiseInference
 from cudnn_py.ops.batch_norm.layout import Layout
 from cudnn_py.ops.batch_norm.training import NodeTraining, Training
 
-NAMES = ("fused", "graph", "per_activation", "persistent", "spatial", "summed", "transposed")
+NAMES: tuple[str, ...] = ("fused", "graph", "per_activation", "persistent", "spatial", "summed", "transposed")
 
 # The per-activation kernels give each channel one thread, which suits few rows or many channels.
 _FEW_ROWS, _MANY_CHANNELS = 1024, 32

@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from cudnn_py import _checks
-from cudnn_py.arrays.dtypes import require_float
+from cudnn_py.arrays.dtypes import BYTE, require_float
 from cudnn_py.arrays.spec import TensorSpec, byte_spec, packed, same_layout
 from cudnn_py.ops.base.contract import OnlyX, Route, Specs
 from cudnn_py.ops.base.operation import Operation
-from cudnn_py.ops.dropout.routes import DropoutInputs, DropoutSaved, Random, Trivial
+from cudnn_py.ops.dropout.routes import Drawn, DropoutInputs, DropoutSaved, Random, Trivial
 from cudnn_py.ops.steps.layouts import channel_order
 
 
@@ -21,8 +21,9 @@ from cudnn_py.ops.steps.layouts import channel_order
 class Dropout(Operation):
     """Zero a random share `rate` of the elements, and divide the rest by `1 - rate`: `op(x, seed=...)`.
 
-    `seed` is an integer, which gives the same mask every time, or a `DropoutState`, which gives a new one to each
-    call. With `training=False` the output is a copy of `x`, and no seed is needed.
+    `seed` is an integer, which gives the same mask every time, a `DropoutState`, which gives a new one to each
+    call, or a device `int64[2]` of (seed, offset), which is read at each launch.
+    With `training=False` the output is a copy of `x`, and no seed is needed.
     """
 
     rate: float = 0.5
@@ -33,7 +34,7 @@ class Dropout(Operation):
     _Grads: ClassVar[Any] = OnlyX
     _positional: ClassVar[int] = 1
     _host_names: ClassVar[tuple[str, ...]] = ("seed",)
-    _route_names: ClassVar[tuple[str, ...]] = ("fixed_function", "trivial")
+    _route_names: ClassVar[tuple[str, ...]] = ("drawn", "fixed_function", "trivial")
 
     def _check_options(self) -> dict[str, object]:
         return {"rate": _checks.real("rate", self.rate, 0, 1), "training": _checks.flag("training", self.training)}
@@ -49,7 +50,8 @@ class Dropout(Operation):
 
     def _routes(self, inputs: DropoutInputs) -> Sequence[Route]:
         if self._seeded:
-            return [Random(self.rate, _output(inputs.x))]
+            is_pair = inputs.seed is not None and inputs.seed.dtype != BYTE
+            return [(Drawn if is_pair else Random)(self.rate, _output(inputs.x))]
         return [Trivial(keeps=not self.training or self.rate < 0.5)]
 
 

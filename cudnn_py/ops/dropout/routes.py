@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from cudnn_py.arrays.dtypes import FLOAT32, FLOAT64
@@ -11,7 +11,8 @@ from cudnn_py.arrays.spec import TensorSpec, packed
 from cudnn_py.descriptors.dropout import BlankDropout, DropoutDescriptor
 from cudnn_py.descriptors.tensor import TensorDescriptor
 from cudnn_py.ops.base.contract import OnlyX, Route
-from cudnn_py.ops.steps.mapping import TILE
+from cudnn_py.ops.scaled_dot_product_attention.drawing import DrawnMask
+from cudnn_py.ops.steps.mapping import TILE, Formula, map_elements
 from cudnn_py.ops.unfused.arithmetic import Arithmetic
 from cudnn_py.plans import copying, seeding, staging
 from cudnn_py.plans.recorder import Recorder, round_up
@@ -108,3 +109,45 @@ class Random(Route):
                     math, ones = Arithmetic(recorder), staging.filled(recorder, result.spec, 1)
                     recorder.call(function, dropout, tensor, ones, tensor, result, mask, mask_size)
                     math.combine("mul", math.select(x, result), 1 / (1 - self.rate), out=result)
+
+
+@dataclass(frozen=True)
+class Drawn(Route):
+    """For a (seed, offset) on the device. The reserve keeps those two, and backward draws the mask again."""
+
+    rate: float
+    layout: TensorSpec
+    name = "drawn"
+
+    def reserve_size(self, recorder: Recorder) -> int:
+        return int(seeding.SEED_AND_OFFSET.nbytes)
+
+    def _kept_seed(self, recorder: Recorder, saved: DropoutSaved) -> Region:
+        recorder.opaque(saved.reserve.name, saved.reserve, self.reserve_size(recorder))
+        reserve: Region = saved.reserve
+        return replace(reserve, spec=seeding.SEED_AND_OFFSET)
+
+    def forward(self, recorder: Recorder, inputs: DropoutInputs, output: Region, saved: DropoutSaved | None) -> None:
+        seed = seeding.seed_and_offset(recorder, inputs.seed)
+        if saved:
+            copying.copy(recorder, seed, self._kept_seed(recorder, saved))
+        self._apply(recorder, seed, inputs.x, output)
+
+    def backward(
+        self, recorder: Recorder, inputs: DropoutInputs, dy: Region, y: Any, saved: DropoutSaved, grads: OnlyX
+    ) -> None:
+        self._apply(recorder, self._kept_seed(recorder, saved), dy, grads.x)
+
+    def _apply(self, recorder: Recorder, seed: Region, source: Region, target: Region) -> None:
+        if not self.layout.size:
+            return
+        factor = 1 / (1 - self.rate)
+        formula = Formula(
+            "dropout",
+            lambda graph, x, kept: graph.pointwise(
+                "binary_select", graph.pointwise("mul", x, factor), 0.0, graph.pointwise("cmp_gt", kept, 0.0)
+            ),
+            lambda math, x, kept: math.select(math.combine("mul", x, factor), kept),
+        )
+        kept = DrawnMask(recorder, self.rate, seed, self.layout.size).take(self.layout.shape, self.layout.strides)
+        map_elements(recorder, formula, (source, kept), target)

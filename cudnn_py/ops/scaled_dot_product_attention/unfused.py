@@ -8,7 +8,6 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from cudnn_py.arrays.dtypes import FLOAT32, FLOAT64
-from cudnn_py.descriptors.dropout import BlankDropout
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.ops import casting
 from cudnn_py.ops.base.contract import Route
@@ -22,8 +21,9 @@ from cudnn_py.ops.scaled_dot_product_attention.arguments import (
     Settings,
     on_host,
 )
+from cudnn_py.ops.scaled_dot_product_attention.drawing import DrawnMask
 from cudnn_py.ops.unfused.arithmetic import Arithmetic
-from cudnn_py.ops.unfused.attention import Attention, Visibility, without_padding
+from cudnn_py.ops.unfused.attention import Attention, Randomness, Visibility, without_padding
 from cudnn_py.plans import seeding, staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
@@ -78,11 +78,13 @@ class Unfused(Route):
                 seen = Visibility(q_lengths, kv_lengths, options.causal, options.window)
                 yield Attention(math, q64, k64, v64, options.scale, seen, bias, options.softcap, dropout), queries, keys
 
-    def _generator(self, recorder: Recorder, inputs: AttentionInputs) -> BlankDropout | None:
+    def _generator(self, recorder: Recorder, inputs: AttentionInputs) -> Randomness | None:
         if not self.settings.dropout:
             return None
         if isinstance(inputs.seed, Region):
-            raise NotSupportedError("seed is a device array, but without fusion it must be an integer")
+            batch, heads, _, steps, keys = Extents.of(inputs)
+            sequences = batch if inputs.q_offsets is None and inputs.kv_offsets is None else 1
+            return DrawnMask(recorder, self.settings.dropout, inputs.seed, sequences * heads * steps * keys)
         return seeding.seeded_dropout(recorder, self.settings.dropout, inputs.seed)
 
     def forward(

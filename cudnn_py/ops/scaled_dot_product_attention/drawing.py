@@ -1,4 +1,4 @@
-"""Dropout's mask from a seed on the device, for the unfused route.
+"""Dropout's mask from a seed on the device, for work outside fused attention.
 
 cuDNN's own generator is seeded from the host, and its graphs draw random numbers only inside fused attention. With
 equal scores and the identity as its values, that attention's output is its mask.
@@ -22,17 +22,17 @@ from cudnn_py.plans.recorder import Recorder, round_up
 from cudnn_py.plans.region import Region
 
 _KEYS, _TILE = 64, 128
-_MOST_SCORES = 2**28
+_MOST = 2**30
 
 
 class DrawnMask:
     """`count` decisions, which each call hands out some more of, as factors of 0 or 1 / (1 - rate)."""
 
     def __init__(self, recorder: Recorder, rate: float, seed: Region, count: int) -> None:
-        if count > _MOST_SCORES:
+        if count > _MOST:
             raise NotSupportedError(
-                f"q and k make {count:,} scores, but without fusion a (seed, offset) serves up to {_MOST_SCORES:,}; "
-                "pass an integer or a DropoutState"
+                f"dropout needs {count:,} random numbers, but here a (seed, offset) serves up to {_MOST:,}; "
+                "pass an integer seed"
             )
         self._math, self._rate, self._used = Arithmetic(recorder), rate, 0
         self._kept = recorder.scratch(packed((1, 1, round_up(-(-count // _KEYS), _TILE), _KEYS), "bfloat16"))
@@ -43,8 +43,12 @@ class DrawnMask:
             fused = Fused(Settings(1.0, False, None, None, rate, False, False), None)
             fused.forward(recorder, AttentionInputs(q, k, v, seed=seed), self._kept, None)
 
-    def __call__(self, shape: Sequence[int]) -> Region:
-        math, kept = self._math, self._kept.view(shape, skip=self._used)
+    def take(self, shape: Sequence[int], strides: Sequence[int] | None = None) -> Region:
+        """The next decisions, as bfloat16 numbers that are above 0 for what is kept."""
         self._used += prod(shape)
+        return self._kept.view(shape, strides, self._used - prod(shape))
+
+    def __call__(self, shape: Sequence[int]) -> Region:
+        math, kept = self._math, self.take(shape)
         factors = staging.filled(math.recorder, packed(shape, math.dtype), 1 / (1 - self._rate))
         return math.select(factors, math.load(kept))
