@@ -33,7 +33,7 @@ _CUDNN_TYPES = {
 
 def as_dtype(dtype: object) -> DType:
     """A NumPy, ml_dtypes or PyTorch dtype, or its name, as a NumPy dtype."""
-    if isinstance(dtype, str | np.dtype | type) or type(dtype).__module__ == "torch":
+    if isinstance(dtype, (np.dtype, str, type)) or type(dtype).__module__ == "torch":
         return _lookup(dtype)
     raise TypeError(f"dtype must be a dtype or its name, not {_checks.brief(dtype)}")
 

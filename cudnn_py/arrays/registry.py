@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from cudnn_py import _checks
 from cudnn_py.arrays.device_array import DeviceArray
@@ -16,6 +16,9 @@ HOST = -1
 """The device that `describe` reports for an array that is not on a GPU."""
 NOWHERE = -2
 """The device of a tracer's stand-in for an array, which has no data."""
+
+Reader: TypeAlias = Callable[[Any, list[Any]], int]
+"""Gives an array's address, and extends a key by all else that `describe` would tell."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +31,11 @@ class ArrayType:
     def address(self, array: Any) -> int:
         return self.describe(array)[0]
 
-    def reader(self, cls: type) -> Callable[[Any], tuple[int, Hashable]]:
-        """A function from such an array to its address, and a key for all else that `describe` tells."""
-
-        def read(array: Any) -> tuple[int, Hashable]:
+    def reader(self, cls: type) -> Reader:
+        def read(array: Any, key: list[Any]) -> int:
             pointer, spec, device = self.describe(array)
-            return pointer, (self, spec.shape, spec.strides, spec.dtype, device)
+            key += self, spec.shape, spec.strides, spec.dtype, device
+            return pointer
 
         return read
 
@@ -47,7 +49,7 @@ OWN = ArrayType(
 _ADAPTERS = {("torch", "Tensor"): "torch_adapter", ("cupy", "ndarray"): "cupy_adapter"}
 _registered: dict[type, ArrayType] = {DeviceArray: OWN}
 _resolved: dict[type, ArrayType | None] = {}
-readers: dict[type, Callable[[Any], tuple[int, Hashable]]] = {}
+readers: dict[type, Reader] = {}
 """The reader of each class that `array_type` has found a type for."""
 
 

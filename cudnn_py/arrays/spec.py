@@ -19,8 +19,12 @@ _INT64_MAX = 2**63 - 1
 
 def _extents(name: str, values: Any, low: int) -> tuple[Any, ...]:
     """Integers are checked. Symbols pass untouched, since reading one's value would pin it."""
-    if type(values) in (tuple, list) and all(type(v) is int and low <= v <= _INT64_MAX for v in values):
-        return tuple(values)
+    if type(values) in (tuple, list):
+        for value in values:
+            if type(value) is not int or not low <= value <= _INT64_MAX:
+                break
+        else:
+            return tuple(values)
     return tuple(
         value if _is_symbol(value) else _checks.integer(f"{name}[{i}]", value, low, _INT64_MAX)
         for i, value in enumerate(_checks.sequence(name, values))

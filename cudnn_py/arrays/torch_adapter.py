@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
 
-from cudnn_py.arrays.registry import HOST, NOWHERE, ArrayType, register
+from cudnn_py.arrays.registry import HOST, NOWHERE, ArrayType, Reader, register
 from cudnn_py.arrays.spec import TensorSpec
 from cudnn_py.errors import BadParamError, NotSupportedError
 from cudnn_py.runtime import cuda
@@ -60,15 +59,16 @@ def _allocate(spec: TensorSpec, device: int, stream: int) -> Any:
         return torch.empty_strided(spec.shape, spec.strides, dtype=_torch_dtype(spec.dtype), device=device)
 
 
-def _read(tensor: Any) -> tuple[int, Hashable]:
+def _read(tensor: Any, key: list[Any]) -> int:
     """A sparse or nested tensor raises here."""
-    return tensor.data_ptr(), (tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.is_neg())
+    key += tensor.dtype, tensor.shape, tensor.stride(), tensor.get_device(), tensor.is_neg()
+    return tensor.data_ptr()  # type: ignore[no-any-return]
 
 
 class _Tensors(ArrayType):
     address = staticmethod(torch.Tensor.data_ptr)
 
-    def reader(self, cls: type) -> Callable[[Any], tuple[int, Hashable]]:
+    def reader(self, cls: type) -> Reader:
         return _read if cls in _PLAIN else super().reader(cls)
 
 

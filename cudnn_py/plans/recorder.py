@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from cudnn_py import _foreign
 from cudnn_py.arrays.spec import TensorSpec, byte_range, byte_spec
 from cudnn_py.arrays.view import ALIGNMENT
 from cudnn_py.descriptors.launch import Constant, Launcher
+from cudnn_py.plans.cache import Cache
 from cudnn_py.plans.region import HANDLE, STREAM, WORKSPACE, Built, Region, Slot
 from cudnn_py.runtime import cuda
 from cudnn_py.runtime.handle import Calls, Handle
@@ -127,6 +129,20 @@ class Recorder(Launcher):
             self._used = offset + size
             self.program.workspace_size = max(self.program.workspace_size, self._used)
         return Region(WORKSPACE.index, offset, name=name, spec=spec, slot_alignment=ALIGNMENT)
+
+    def reuse(self, parts: Cache[Any], key: Hashable, record: Callable[[Recorder], None]) -> None:
+        """Record, or take the calls from the last time that this key met the same state of the workspace."""
+        key = key, self.described or self.handle.device, self.allow_copy, self._used
+        if (part := parts.find(key)) is None:
+            inner = copy.copy(self)
+            inner.program = Program()
+            record(inner)
+            part = parts.put(key, inner.program)
+        program = self.program
+        program.steps += part.steps
+        program.keep.append(part)
+        program.workspace_size = max(program.workspace_size, part.workspace_size)
+        program.undecided = program.undecided or part.undecided
 
     @contextmanager
     def scope(self) -> Iterator[None]:

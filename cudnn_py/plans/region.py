@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from cudnn_py._foreign import Deferred
 from cudnn_py.arrays.dtypes import DType
@@ -61,8 +61,9 @@ class Region(Slot):
 
     def view(self, shape: Sequence[int], strides: Sequence[int] | None = None, skip: int = 0) -> Region:
         """Any layout, starting `skip` elements further on."""
-        offset = self.offset + skip * self.dtype.itemsize
-        return replace(self, spec=TensorSpec(shape, self.dtype, strides), offset=offset)
+        spec = TensorSpec(shape, self.spec.dtype, strides)
+        offset = self.offset + skip * spec.dtype.itemsize
+        return Region(self.index, offset, name=self.name, spec=spec, slot_alignment=self.slot_alignment)
 
     def narrow(self, axis: int, start: int, length: int) -> Region:
         shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])

@@ -10,36 +10,39 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from cudnn_py.arrays import memory
-from cudnn_py.arrays.registry import OWN, readers
+from cudnn_py.arrays.registry import OWN, ArrayType, array_type, readers
 from cudnn_py.arrays.spec import byte_range
 from cudnn_py.arrays.view import ALIGNMENT, overlap
 from cudnn_py.plans.call import Call, chosen_stream
 from cudnn_py.plans.launching import Duties, handle_for, launch
 from cudnn_py.plans.plan import Plan
+from cudnn_py.plans.region import FIRST_ARRAY, WORKSPACE
 from cudnn_py.plans.run import Run
 from cudnn_py.runtime.handle import Calls, Handle
-from cudnn_py.runtime.lane import lanes
+from cudnn_py.runtime.lane import ROOM_BYTES, lanes
 
 _RESOLVED_CALLS = 256  # the layers of a model share a shortcut, and each meets the same addresses at every step
-_NO_DUTIES = Duties()
+_HOST_VALUES = 2**16
 
 
 def read(values: Iterable[Any], key: list[Any], arrays: list[Any], addresses: list[int]) -> None:
     """Extend the three lists. A value that no key can stand for raises."""
     for value in values:
-        if value is None:
-            key.append(None)
-        elif reader := readers.get(type(value)):
-            address, layout = reader(value)
-            key.append(layout)
+        if reader := readers.get(type(value)):
+            addresses.append(reader(value, key))
             arrays.append(value)
-            addresses.append(address)
-        elif type(value) is int:
+        elif value is None or type(value) is int:
             key.append(value)
         elif isinstance(value, (tuple, list)):
-            key.append((len(value),))
+            key += list, len(value)
             read(value, key, arrays, addresses)
+        elif isinstance(value, (np.ndarray, np.integer)) and value.dtype.kind in "iu" and value.size <= _HOST_VALUES:
+            key += np.ndarray, value.dtype.str, value.shape, value.tobytes()
+        elif array_type(type(value)) and type(value) in readers:  # the first of its class
+            read((value,), key, arrays, addresses)
         else:
             raise LookupError
 
@@ -88,10 +91,10 @@ class Shortcut:
         fresh = [name for name in plan._signature.writes if name not in given]
         found = {**given, **{name: count + number for number, name in enumerate(fresh)}}
         self._package, self._order = _builder(package(found)), list(found.values())
-        self._has_workspace = len(run._held) > len(found)
-        self._fresh = [view.spec for view in run._held[len(given) :]]
-        held = [*self._order, *[count + len(fresh)] * self._has_workspace]
-        self._views = {place: view._replace(owner=None) for place, view in zip(held, run._held, strict=True)}
+        self._fresh = [view.spec for view in run._held[len(given) : len(found)]]
+        self._workspace = run._held[-1].spec if len(run._held) > len(found) else None
+        self._fits_room = self._program.workspace_size <= ROOM_BYTES
+        self._views = {place: view._replace(owner=None) for place, view in zip(self._order, run._held, strict=False)}
         self._aligned = [
             (place, (view.alignment * 2 - 1) % ALIGNMENT, view.alignment % ALIGNMENT)
             for place, view in self._views.items()
@@ -109,9 +112,9 @@ class Shortcut:
             if other != place
         ]
         self._resolved: dict[tuple[int, ...], Calls] = {}
-        self._room = max(_RESOLVED_CALLS // max(len(self._program.steps), 1), 2)
+        self._capacity = max(_RESOLVED_CALLS // max(len(self._program.steps), 1), 2)
 
-    def __call__(self, arrays: list[Any], addresses: list[int], seed: int, stream: object, given: Handle | None) -> Any:
+    def launch(self, arrays: list[Any], addresses: list[int], seed: int, stream: object, given: Handle | None) -> Any:
         """The result, or None if the addresses need the full checks. Nothing has been launched then."""
         library, device = self._library, self._device
         chosen = None if stream is None and given is None else chosen_stream(stream, given)
@@ -122,20 +125,39 @@ class Shortcut:
             addresses.append(library.address(array))
         arrays.append(None)
 
-        lane = lanes.by_device.get(device) if given is None else None
-        key = (lane.pointer if lane else handle_for(device, given).ptr, on, seed, *addresses)
-        calls = self._resolved.get(key)
-        if calls is None and (calls := self._resolve(key, addresses)) is None:
+        lane, is_simple = lanes.by_device.get(device) if given is None else None, self._is_plain
+        if not is_simple and library is OWN and not on:
+            duties = self._duties(arrays)
+            is_simple = not duties.guests and memory.are_settled(duties.blocks)
+        space, address = None, 0
+        if lane and is_simple:
+            if self._workspace and not (self._fits_room and (address := lane.room(on))):
+                space = library.allocate(self._workspace, device, on)
+                address = library.address(space)
+            frame = (lane.pointer, on, seed, address, *addresses)
+            if (calls := self._resolved.get(frame)) is None and (calls := self._resolve(frame)) is None:
+                return None
+            if lane.repeat(on, calls):
+                return self._package(arrays)
+
+        handle, extra = handle_for(device, given), []
+        if self._workspace:
+            space = library.allocate(self._workspace, device, on) if space is None else space
+            address, extra = library.address(space), [(library, space)]
+        frame = (handle.ptr, on, seed, address, *addresses)
+        if (calls := self._resolved.get(frame)) is None and (calls := self._resolve(frame)) is None:
             return None
-        duties, is_simple = _NO_DUTIES, self._is_plain
-        if not is_simple:
-            duties = Duties.of(library, [(kind, arrays[place]) for place, kind in self._kinds])
-            is_simple = library is OWN and not on and not duties.guests and memory.are_settled(duties.blocks)
-        if not (lane and is_simple and lane.repeat(on, calls)):
-            launch(self._program, calls, handle_for(device, given), on, duties, chosen is not None)
+        launch(self._program, calls, handle, on, self._duties(arrays, *extra), chosen is not None)
         return self._package(arrays)
 
-    def _resolve(self, key: tuple[int, ...], addresses: list[int]) -> Calls | None:
+    def _duties(self, arrays: list[Any], *extra: tuple[ArrayType, Any]) -> Duties:
+        return Duties.of(self._library, [*((kind, arrays[place]) for place, kind in self._kinds), *extra])
+
+    def _resolve(self, frame: tuple[int, ...]) -> Calls | None:
+        """The frame has its arrays in the order of their places."""
+        addresses = frame[FIRST_ARRAY:]
+        if frame[WORKSPACE.index] % ALIGNMENT:
+            return None
         for place, mask, bit in self._aligned:
             if addresses[place] & mask != bit or not addresses[place]:
                 return None
@@ -144,9 +166,8 @@ class Shortcut:
                 *(self._views[place]._replace(pointer=addresses[place]) for place in (written, other))
             ):
                 return None
-        workspace = addresses[-1] if self._has_workspace else 0
-        calls = self._program.resolve([*key[:3], workspace, *[addresses[place] for place in self._order]])
-        if len(self._resolved) >= self._room:
+        calls = self._program.resolve([*frame[:FIRST_ARRAY], *[addresses[place] for place in self._order]])
+        if len(self._resolved) >= self._capacity:
             self._resolved.clear()
-        self._resolved[key] = calls
+        self._resolved[frame] = calls
         return calls

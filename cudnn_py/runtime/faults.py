@@ -278,6 +278,14 @@ _TABLE = (
         versions=((9, 14, 0), (9, 14, 0)),
     ),
     Fault(
+        name="sdpa-dropout-repeats",
+        condition="fused attention with dropout",
+        effect="four keys among each eight share one decision, and offsets that are closer than 32 * batch * heads "
+        "share most of their numbers",
+        route="Advance the seed rather than the offset. Masks drawn for other routes take one key of each four",
+        evidence=_ON_H100,
+    ),
+    Fault(
         name="sdpa-low-scores",
         condition="fused attention backward with all scores near -120, and 64, 192 or 704 keys or one query",
         effect="the gradients are NaN",

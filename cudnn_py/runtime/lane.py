@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import threading
 import weakref
 
 from cudnn_py import _foreign
+from cudnn_py.errors import CudnnError
 from cudnn_py.loader.names import DRIVER
 from cudnn_py.runtime import cuda
 from cudnn_py.runtime.handle import Calls, Handle, launch_lock, set_stream
+
+ROOM_BYTES, _ROOMS = 1024, 128
 
 
 class _Lanes(threading.local):
@@ -27,7 +31,7 @@ class Lane:
 
     __slots__ = (
         *("__weakref__", "_answer", "_answer_pointer", "_context", "_current_context", "_is_capturing", "_lock"),
-        *("_stream", "_stream_argument", "handle", "pointer", "thread"),
+        *("_block", "_rooms", "_stream", "_stream_argument", "handle", "pointer", "thread"),
     )
 
     def __init__(self, device: int) -> None:
@@ -40,7 +44,20 @@ class Lane:
         self._is_capturing = ctypes.CDLL(DRIVER).cuStreamIsCapturing
         self._answer = ctypes.c_uint64()
         self._answer_pointer = ctypes.byref(self._answer)
+        self._rooms: dict[int, int] = {}
+        with cuda.on_device(device):
+            self._block = int(cuda.call("cuMemAlloc", ROOM_BYTES * _ROOMS))
+        weakref.finalize(self, _free, self._block, device, os.getpid()).atexit = False
         _all.add(self)
+
+    def room(self, stream: int) -> int:
+        """The address of a small workspace that only this thread's work on the stream uses, or 0 if none is left.
+
+        Fused attention needs a few bytes, and allocating those would take half as long as its launch.
+        """
+        if stream not in self._rooms and len(self._rooms) < _ROOMS:
+            self._rooms[stream] = self._block + ROOM_BYTES * len(self._rooms)
+        return self._rooms.get(stream, 0)
 
     def _move(self, stream: int) -> None:
         set_stream(self.pointer, stream)
@@ -66,6 +83,12 @@ class Lane:
                 if status := function(*arguments):
                     raise _foreign.failure(function.__name__, status, fresh=False)
         return True
+
+
+def _free(block: int, device: int, process: int) -> None:
+    if process == os.getpid():
+        with contextlib.suppress(CudnnError), cuda.on_device(device):
+            cuda.call("cuMemFree", block)  # waits for the work that uses it
 
 
 def lane_of(device: int) -> Lane:

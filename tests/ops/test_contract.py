@@ -27,7 +27,9 @@ CASES = {
     "batch norm": lambda **options: BatchNormCase(**options),
     "batch norm, inference": lambda **options: BatchNormCase(training=False, **options),
     "batch norm, fused": lambda **options: BatchNormCase((50, 8), activation="relu", residual=True, **options),
-    "batch norm, graph": lambda **options: BatchNormCase((50, 8), route=graph_for(options), **options),
+    "batch norm, graph": lambda **options: BatchNormCase(
+        (50, 8), activation="relu", route=graph_for(options), **options
+    ),
     "batch norm, inference graph": lambda **options: BatchNormCase(training=False, route=graph_for(options), **options),
     "attention": lambda **options: AttentionCase(keys=5, **options),
     "attention, lengths": lambda **options: AttentionCase(kv_lengths=[3, 1, 2, 2], residual=True, **options),

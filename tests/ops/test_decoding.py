@@ -32,7 +32,7 @@ def check(form, q_layout="packed", **options):
 @pytest.mark.gpu
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(("batch", "steps", "mask"), [(1, 1, False), (3, 1, False), (3, 4, False), (2, 1, True)])
-def test_a_loop_compiles_for_its_first_length_and_its_power_of_two(form, batch, steps, mask):
+def test_a_loop_compiles_for_its_first_length_and_its_range(form, batch, steps, mask):
     options = {"batch": batch, "steps": steps, "causal": "bottom_right", "scale": 0.11}
     for keys in range(130, 170, 3):
         if keys == 136:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 from cudnn_py import _checks
+from cudnn_py.arrays.registry import readers
 from cudnn_py.errors import CudnnError
 from cudnn_py.ops.base import naming, planning
 from cudnn_py.ops.base.contract import Definition
@@ -52,40 +53,34 @@ def perform(
     stream: object,
     handle: Handle | None,
 ) -> Any:
+    key: Any = [op._identity, form.name, tuple(needs) if type(needs) is list else needs, len(inputs)]
+    arrays: list[Any] = []
+    addresses: list[int] = []
     try:
         try:
-            key, arrays, addresses, seed = _read(op, form, inputs, keywords, others, needs)
-            shortcut = plan_cache.find(key)
+            read(inputs + others, key, arrays, addresses)
+            seed = _read_keywords(keywords, key, arrays, addresses) if keywords else 0
+            shortcut = plan_cache.find(key := tuple(key))
         except Exception:  # whatever is odd about the arguments, the checks will name it
-            shortcut = None
-        if shortcut is not None and (result := shortcut(arrays, addresses, seed, stream, handle)) is not None:
+            key = shortcut = None
+        if shortcut is not None and (result := shortcut.launch(arrays, addresses, seed, stream, handle)) is not None:
             return result
-        return _checked(op, form, inputs, keywords, others, needs, stream, handle)
+        return _checked(op, form, inputs, keywords, others, needs, stream, handle, None if shortcut else key)
     except (CudnnError, TypeError) as error:
         _checks.attribute(error, type(op).__name__)
         raise
 
 
-def _keyed(keywords: dict[str, Any]) -> tuple[dict[str, Any], int]:
-    """The keywords with 0 for an integer seed, which is no part of any key, and that seed."""
+def _read_keywords(keywords: dict[str, Any], key: list[Any], arrays: list[Any], addresses: list[int]) -> int:
+    """Extend the lists, and return an integer seed, which is no part of any key."""
     seed = keywords.get("seed")
-    return (keywords | {"seed": 0}, seed) if type(seed) is int and 0 <= seed <= _checks.SEED_MAX else (keywords, 0)
-
-
-def _read(
-    op: Definition, form: Form, inputs: tuple[Any, ...], keywords: dict[str, Any], others: tuple[Any, ...], needs: Any
-) -> tuple[tuple[Any, ...], list[Any], list[int], int]:
-    """The key of a shortcut, the arrays, their addresses and the seed."""
-    key = [op._identity, form.name, tuple(needs) if type(needs) in (list, set) else needs, len(inputs)]
-    arrays: list[Any] = []
-    addresses: list[int] = []
-    values, seed = inputs + others, 0
-    if keywords:
-        keywords, seed = _keyed(keywords)
-        key.append(tuple(keywords))
-        values += tuple(keywords.values())
-    read(values, key, arrays, addresses)
-    return tuple(key), arrays, addresses, seed
+    if seed is None or type(seed) in readers:
+        seed = 0
+    else:
+        seed, keywords = _checks.integer("seed", seed, 0, _checks.SEED_MAX), keywords | {"seed": 0}
+    key.append(tuple(keywords))
+    read(keywords.values(), key, arrays, addresses)
+    return seed
 
 
 def _checked(
@@ -97,7 +92,9 @@ def _checked(
     needs: Any,
     stream: object,
     handle: Handle | None,
+    key: Hashable,
 ) -> Any:
+    """With a key, this leaves a shortcut under it."""
     named, wanted = naming.name_inputs(op, inputs, keywords), naming.name_needs(op, needs)
     call = Call(named | form.name_others(op, wanted, *others), op._host_names, stream, handle)
     arrays = {name: call.views[name].spec for name in named if name in call.views}
@@ -106,10 +103,7 @@ def _checked(
     )
     run = plan._bound(call)
     result = run()
-    try:
-        key, found, _, _ = _read(op, form, inputs, keywords, others, needs)
-        hash(key)
-    except Exception:
+    if key is None:
         return result
 
     numbers = itertools.count()
@@ -118,7 +112,7 @@ def _checked(
     given |= form.name_others(op, wanted, *others)
     if _can_repeat(plan, call, given):
         given = {name: given[name] for name in call.views}
-        plan_cache.put(key, Shortcut(plan, call, run, given, plan._package, len(found)))
+        plan_cache.put(key, Shortcut(plan, call, run, given, plan._package, next(numbers)))
     return result
 
 

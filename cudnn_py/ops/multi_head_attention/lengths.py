@@ -7,19 +7,22 @@ from typing import Any
 from cudnn_py.arrays.dtypes import FLOAT32
 from cudnn_py.descriptors.seq_data import check_lengths
 from cudnn_py.errors import NotSupportedError
+from cudnn_py.graph.builder import Graph
+from cudnn_py.graph.core import GraphTensor
 from cudnn_py.ops import casting
 from cudnn_py.ops.steps.mapping import Formula, map_elements
 from cudnn_py.ops.unfused.arithmetic import Arithmetic
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
 
-# A product with 0 would keep NaN.
-_WHERE_POSITIVE = Formula(
-    "clearing padding",
-    lambda graph, x, margin: graph.pointwise("binary_select", x, 0.0, graph.pointwise("cmp_gt", margin, 0.0)),
-    Arithmetic.select,
-    broadcasts=True,
-)
+
+def _where_positive(graph: Graph, x: GraphTensor, margin: GraphTensor) -> GraphTensor:
+    """A product with 0 would keep NaN. No node may work on a column alone, so the zeros have the size of `x`."""
+    zeros = graph.pointwise("binary_select", x, 0.0, graph.pointwise("cmp_lt", x, x))
+    return graph.pointwise("binary_select", x, 0.0, graph.pointwise("cmp_gt", margin, zeros))
+
+
+_WHERE_POSITIVE = Formula("clearing padding", _where_positive, Arithmetic.select, broadcasts=True)
 
 
 class Lengths:

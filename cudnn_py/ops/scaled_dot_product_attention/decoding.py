@@ -1,4 +1,4 @@
-"""Fused attention on a number of keys that changes from call to call, with one graph for each power of two."""
+"""Fused attention on a number of keys that changes from call to call, with one graph for each wide range of numbers."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from cudnn_py.plans.cache import Cache
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
 
-_MOST_QUERIES, _FEWEST_KEYS = 16, 128
+_MOST_QUERIES, _FEWEST_KEYS, _GROWTH = 16, 2048, 4
 _HEADS_OUTSIDE, _STEPS_OUTSIDE = (0, 1, 2, 3), (0, 2, 1, 3)
 
 _first_lengths: Cache[int] = Cache(256)
@@ -50,10 +50,12 @@ class Decoding(Fused):
             return
         k, v = operands.read(recorder, inputs.k), operands.read(recorder, inputs.v)
         batch, heads, keys, _ = k.shape
-        room = max(1 << (keys - 1).bit_length(), _FEWEST_KEYS)
+        room = _FEWEST_KEYS
+        while room < keys:
+            room *= _GROWTH
         order = next((order for order in (_STEPS_OUTSIDE, _HEADS_OUTSIDE) if _is_packed(k, v, order=order)), None)
         if order is None or (order == _STEPS_OUTSIDE and batch == 1):  # the strides stay as the keys grow
-            room = min(room, *_capacities(k), *_capacities(v))
+            room = max(min(room, *_capacities(k), *_capacities(v)), keys)
             k, v = (x.view((batch, heads, room, x.shape[3]), x.strides) for x in (k, v))
             inputs = _with_bias(recorder, inputs, room)._replace(k=k, v=v, kv_lengths=(keys,) * batch)
             super().forward(recorder, inputs, output, saved)
@@ -79,20 +81,25 @@ def _is_packed(*regions: Region, order: tuple[int, ...]) -> bool:
 
 
 def _capacities(x: Region) -> list[int]:
-    """The steps that would fit before the next head or sequence starts."""
+    """The steps that would fit before the next head or sequence starts, and that int32 offsets would reach."""
     outer = (stride for size, stride in zip(x.shape[:2], x.strides[:2], strict=True) if size > 1)
-    return [_checks.INT_MAX, *(max(stride // x.strides[2], x.shape[2]) for stride in outer if stride > x.strides[2])]
+    return [
+        _checks.INT_MAX // (x.shape[0] * x.strides[2]),
+        *(stride // x.strides[2] for stride in outer if stride > x.strides[2]),
+    ]
 
 
 def _with_bias(recorder: Recorder, inputs: AttentionInputs, room: int) -> AttentionInputs:
     """With the bias and the mask as one bias for `room` keys."""
     dtype, (steps, keys) = (inputs.bias or inputs.q).dtype, (inputs.q.shape[2], inputs.k.shape[2])
-    if not (terms := common.score_terms(recorder, inputs, dtype)):
+    if not (given := [term.with_rank(4).without_repeats() for term in (inputs.bias, inputs.mask) if term]):
         return inputs
-    total = common.total(recorder, terms, dtype, (1, 1, steps, keys))
-    wide = staging.stand_in(recorder, total, packed((*total.shape[:3], room), dtype), "its keys are rounded up")
+    shape = (*(max(term.shape[axis] for term in given) for axis in (0, 1)), steps, room)
+    wide = staging.stand_in(recorder, given[0], packed(shape, dtype), "its keys are rounded up")
     copying.zero(recorder, wide)
-    copying.copy(recorder, total, wide.narrow(3, 0, keys))
+    with recorder.scope():
+        total = common.total(recorder, common.score_terms(recorder, inputs, dtype), dtype, (1, 1, steps, keys))
+        copying.copy(recorder, total, wide.narrow(3, 0, keys))
     return inputs._replace(bias=wide, mask=None)
 
 

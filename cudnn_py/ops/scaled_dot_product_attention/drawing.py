@@ -1,7 +1,8 @@
 """Dropout's mask from a seed on the device, for work outside fused attention.
 
 cuDNN's own generator is seeded from the host, and its graphs draw random numbers only inside fused attention. With
-equal scores and the identity as its values, that attention's output is its mask.
+equal scores and one-hot values, that attention's output is its mask. Among each eight keys, the last six repeat the
+decisions for the first two, so the values pick only those.
 """
 
 from __future__ import annotations
@@ -11,8 +12,8 @@ from math import prod
 
 import numpy as np
 
-from cudnn_py.arrays.dtypes import FLOAT32
 from cudnn_py.arrays.spec import packed
+from cudnn_py.descriptors.launch import Constant
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.ops.scaled_dot_product_attention.arguments import AttentionInputs, Settings
 from cudnn_py.ops.scaled_dot_product_attention.fused import Fused
@@ -21,7 +22,7 @@ from cudnn_py.plans import staging
 from cudnn_py.plans.recorder import Recorder, round_up
 from cudnn_py.plans.region import Region
 
-_KEYS, _TILE = 64, 128
+_WIDTH, _KEYS, _TILE, _HEAD_SIZE = 64, 256, 128, 16
 _MOST = 2**30
 
 
@@ -35,11 +36,14 @@ class DrawnMask:
                 "pass an integer seed"
             )
         self._math, self._rate, self._used = Arithmetic(recorder), rate, 0
-        self._kept = recorder.scratch(packed((1, 1, round_up(-(-count // _KEYS), _TILE), _KEYS), "bfloat16"))
+        self._kept = recorder.scratch(packed((1, 1, round_up(-(-count // _WIDTH), _TILE), _WIDTH), "bfloat16"))
         with recorder.scope():
-            square = packed((1, 1, _KEYS, _KEYS), "bfloat16")
-            q, k = (staging.filled(recorder, spec, 0) for spec in (self._kept.spec, square))
-            v = staging.readable(recorder, Arithmetic(recorder, FLOAT32).constant(np.eye(_KEYS), square.shape), square)
+            q, k = (
+                staging.filled(recorder, packed((1, 1, steps, _HEAD_SIZE), "bfloat16"), 0)
+                for steps in (self._kept.shape[2], _KEYS)
+            )
+            picks = np.eye(_KEYS, dtype=self._kept.dtype)[:, np.arange(_KEYS) % 8 < 2]
+            v = recorder.constant("the values", Constant(picks.ravel())).view((1, 1, _KEYS, _WIDTH))
             fused = Fused(Settings(1.0, False, None, None, rate, False, False), None)
             fused.forward(recorder, AttentionInputs(q, k, v, seed=seed), self._kept, None)
 

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from math import inf
+from typing import Any
 
 from cudnn_py import loader
 from cudnn_py.arrays.dtypes import FLOAT32
@@ -13,6 +14,7 @@ from cudnn_py.arrays.spec import TensorSpec, packed
 from cudnn_py.graph.builder import Graph
 from cudnn_py.graph.recording import record_graph
 from cudnn_py.ops.base.contract import Route
+from cudnn_py.ops.base.planning import plan_cache
 from cudnn_py.ops.scaled_dot_product_attention import common, limits, operands
 from cudnn_py.ops.scaled_dot_product_attention.arguments import (
     FP8,
@@ -50,6 +52,20 @@ class Fused(Route):
         if common.has_no_scores(inputs):
             common.attend_to_nothing(recorder, output, saved)
             return
+        uploads = {
+            name: operands.indices(recorder, name, _without_holes(values) if name == "page_table" else values)
+            for name in ("q_lengths", "kv_lengths", "page_table")
+            if on_host(values := getattr(inputs, name))
+        }
+        given = inputs._replace(**uploads), output, saved
+        if uploads:  # with other values, all that follows the uploads is the same
+            recorder.reuse(plan_cache, (self._settings, given), lambda inner: self._forward(inner, *given))
+        else:
+            self._forward(recorder, *given)
+
+    def _forward(
+        self, recorder: Recorder, inputs: AttentionInputs, output: Region, saved: AttentionSaved | None
+    ) -> None:
         limits.require_forward(self._settings, inputs, recorder.compute_capability)
         launch = _Launch(recorder, self._settings, inputs, backward=False)
         queries, regions = launch.queries, launch.regions
@@ -106,6 +122,13 @@ class Fused(Route):
             launch.record(Pattern.backward)
 
 
+def _without_holes(table: Any) -> Any:
+    """A page table with some real page in place of each -1."""
+    if min(map(min, table)) >= 0:
+        return table
+    return tuple(tuple(max(row[0], 0) if page < 0 else page for page in row) for row in table)
+
+
 @contextmanager
 def _bias_gradient(recorder: Recorder, dbias: Region, bias: Region) -> Iterator[Region]:
     """The engines give it in the shape of the bias that they got, which may have been expanded."""
@@ -145,13 +168,7 @@ class _Launch:
         if inputs.page_table is None:
             regions["k"] = regions["k"].permute(_SWAP)
         else:
-            table = inputs.page_table
-            table = (
-                tuple(tuple(max(row[0], 0) if page < 0 else page for page in row) for row in table)
-                if on_host(table)
-                else table
-            )
-            table = operands.indices(recorder, "page_table", table)
+            table = operands.indices(recorder, "page_table", inputs.page_table)
             regions["page_table"] = table.view((self._batch, 1, table.shape[1], 1))
         if backward:
             regions["v"] = regions["v"].permute(_SWAP)
@@ -191,7 +208,7 @@ class _Launch:
             record_graph(self._recorder, graph, regions, deterministic=deterministic, autotune=autotune)
 
 
-@functools.lru_cache(maxsize=64)  # other lengths are recorded anew, but mostly need the same graph
+@functools.lru_cache(maxsize=64)  # other offsets are recorded anew, but mostly need the same graph
 def _graph(build: Callable[[Pattern], Graph], settings: Settings, specs: tuple[tuple[str, TensorSpec], ...]) -> Graph:
     return build(Pattern(settings, dict(specs)))
 
