@@ -25,8 +25,8 @@ _SECONDS = 5.0  # a side that builds a plan at every step stops early
 def cases() -> Iterator[Case]:
     """One query for each of 4 sequences and 16 heads of size 128, in float16. The keys grow by one each step, from
     a length of 1,000 in a cache of 2,048 or from 1,500 when concatenated. The figures are the mean wall time from
-    the call until the GPU is done, over the steps after the first, so they include any plans built on the way.
-    PyTorch uses its cuDNN backend.
+    the call until the GPU is done, over the steps after the first two, which compile a graph each. PyTorch uses
+    its cuDNN backend.
     """
     yield {"keys and values": "slices of a cache"}, partial(_measure, 1000, False)
     yield {"keys and values": "newly concatenated"}, partial(_measure, 1500, True)
@@ -44,16 +44,16 @@ def _measure(first: int, packed: bool, row: Row) -> None:
     for name, attend in sides.items():
         with attempt(row, name):
             with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
-                outputs, times = _loop(attend, inputs, range(first, first + 1 + _STEPS[name]))
+                outputs, times = _loop(attend, inputs, range(first, first + 2 + _STEPS[name]))
             # A length can be new only once, so the values are checked afterwards: the last sequence at every step.
             for length, y in enumerate(outputs, first):
                 last = [q[-1:], *(cache[-1:, :, :length] for cache in caches)]
                 check([y], in_float64(scaled_dot_product_attention, last))
-            row.figures[name] = statistics.fmean(times[1:])
-            row.details[f"{name} median, ms"] = statistics.median(times[1:])
+            row.figures[name] = statistics.fmean(times[2:])
+            row.details[f"{name} median, ms"] = statistics.median(times[2:])
             if name == OURS:
-                row.details |= {f"{name} slowest, ms": max(times[1:]), f"{name} first step, ms": times[0]}
-            row.details[f"{name} steps"] = len(times) - 1
+                row.details |= {f"{name} slowest, ms": max(times[2:]), f"{name} first two, ms": sum(times[:2])}
+            row.details[f"{name} steps"] = len(times) - 2
 
 
 def _loop(
@@ -63,7 +63,7 @@ def _loop(
     outputs: list[Any] = []
     times: list[float] = []
     for length in lengths:
-        if sum(times[1:]) > _SECONDS * 1e3:
+        if sum(times[2:]) > _SECONDS * 1e3:
             break
         arrays = inputs(length)
         torch.cuda.synchronize()

@@ -280,9 +280,9 @@ _TABLE = (
     Fault(
         name="sdpa-dropout-repeats",
         condition="fused attention with dropout",
-        effect="four keys among each eight share one decision, and offsets that are closer than 32 * batch * heads "
+        effect="four queries among each eight share one mask, and offsets that are closer than 32 * batch * heads "
         "share most of their numbers",
-        route="Advance the seed rather than the offset. Masks drawn for other routes take one key of each four",
+        route="Advance the seed rather than the offset. Masks drawn for other routes take one query of each four",
         evidence=_ON_H100,
     ),
     Fault(

@@ -85,7 +85,7 @@ def test_dropout_by_a_device_seed_keeps_its_mask_for_backward(torch, dtype):
 
 @pytest.mark.parametrize("offset", [0, 3])
 def test_the_decisions_from_a_device_seed_are_independent(offset):
-    """Fused attention, which draws them, gives one decision to four keys."""
+    """Fused attention, which draws them, gives one decision to four queries."""
     ones, seed = put(np.ones(2**18, "float16")), dnn.asarray(np.array([5, offset]))
     signs = np.where(host(dnn.Dropout(rate=0.5)(ones, seed=seed)) != 0, 1.0, -1.0)
     correlations = np.fft.irfft(abs(np.fft.rfft(signs)) ** 2)[1:] / signs.size

@@ -71,8 +71,9 @@ class _OperationPlan(Plan, ABC):
     def _checked_inputs(self, parts: Mapping[str, Any], for_backward: bool) -> Any:
         """The inputs as regions, once their host values have passed the operation's checks."""
         op = self._problem.op
-        specs = {name: part.spec if isinstance(part, Region) else part for name, part in parts.items()}
-        op._specs(naming.as_inputs(op, specs), for_backward)
+        if self._problem.values:
+            specs = {name: part.spec if isinstance(part, Region) else part for name, part in parts.items()}
+            op._specs(naming.as_inputs(op, specs), for_backward)
         return naming.as_inputs(op, parts)
 
     def _bound(self, call: Call) -> Run:

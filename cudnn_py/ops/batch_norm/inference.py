@@ -116,15 +116,18 @@ class PointwiseInference(Inference):
     """One pass over the data, with the residual and the ReLU."""
 
     def _apply(self, recorder: Recorder, stage: Stage, inputs: BatchNormInputs, y: Region) -> None:
+        def inv_std(graph: Graph, given: Tensors) -> GraphTensor:
+            return graph.pointwise("rsqrt", graph.pointwise("add", given["var"], self.settings.eps))
+
         def derive(graph: Graph, given: Tensors) -> Tensors:
-            gain = graph.pointwise("rsqrt", graph.pointwise("add", given["var"], self.settings.eps))
+            gain = inv_std(graph, given)
             return given | {"gain": graph.pointwise("mul", gain, given["scale"]) if inputs.scale else gain}
 
         def build(graph: Graph, given: Tensors) -> GraphTensor:
-            given = given if "gain" in given else derive(graph, given)
-            result = graph.pointwise("mul", graph.pointwise("sub", given["x"], given["mean"]), given["gain"])
-            for name in ("bias", "residual"):
-                result = graph.pointwise("add", result, given[name]) if name in given else result
+            centred = graph.pointwise("sub", given["x"], given["mean"])
+            result = graph.pointwise("mul", centred, given["gain"] if "gain" in given else inv_std(graph, given))
+            for mode, name in (("mul", "scale"), ("add", "bias"), ("add", "residual")):
+                result = graph.pointwise(mode, result, given[name]) if name in given else result
             return activation_node(graph, "relu", result, y.dtype) if self.settings.relu else result
 
         data = {"x": stage.data(inputs.x), "residual": inputs.residual and stage.data(inputs.residual)}
@@ -133,7 +136,7 @@ class PointwiseInference(Inference):
         if self.layout.inner != 1:
             names = ["mean", "gain", "bias"] if bias else ["mean", "gain"]
             factors = pointwise.for_each_sample(recorder, self.layout, derive, factors, *names)
-        pointwise.over_data(recorder, self.layout, build, data, factors, y)
+        pointwise.over_data(recorder, self.layout, build, data, factors, y, self.settings.autotune)
 
     def _multiply(self, recorder: Recorder, stage: Stage, x: Region, y: Region, gain: Region) -> None:
         def build(graph: Graph, given: Tensors) -> GraphTensor:
@@ -142,7 +145,7 @@ class PointwiseInference(Inference):
         factors = {"gain": gain}
         if self.layout.inner != 1:
             factors = pointwise.for_each_sample(recorder, self.layout, lambda _, given: given, factors, "gain")
-        pointwise.over_data(recorder, self.layout, build, {"x": x}, factors, y)
+        pointwise.over_data(recorder, self.layout, build, {"x": x}, factors, y, self.settings.autotune)
 
 
 def _normalize(

@@ -23,7 +23,13 @@ Tensors: TypeAlias = dict[str, GraphTensor]
 Regions: TypeAlias = Mapping[str, Region | None]
 
 
-def launch(recorder: Recorder, build: Callable[[Graph, Tensors], Tensors], reads: Regions, writes: Regions) -> None:
+def launch(
+    recorder: Recorder,
+    build: Callable[[Graph, Tensors], Tensors],
+    reads: Regions,
+    writes: Regions,
+    autotune: bool = False,
+) -> None:
     """`build` gets the reads that are there, and gives at least the writes."""
     graph, regions = Graph(), {name: region for name, region in reads.items() if region}
     results = build(graph, {name: graph.input(name, region.spec) for name, region in regions.items()})
@@ -31,7 +37,7 @@ def launch(recorder: Recorder, build: Callable[[Graph, Tensors], Tensors], reads
         if region:
             graph.output(f"new_{name}", results[name], dtype=region.dtype, strides=region.strides)
             regions[f"new_{name}"] = region
-    record_graph(recorder, graph, regions)
+    record_graph(recorder, graph, regions, autotune=autotune)
 
 
 def for_each_sample(
@@ -63,6 +69,7 @@ def over_data(
     data: Regions,
     factors: Regions,
     out: Region,
+    autotune: bool,
 ) -> None:
     """Write the flat `out`. With channels last `factors` are flat vectors, and else from `for_each_sample`."""
     is_last, sample = layout.inner == 1, layout.channels * layout.inner
@@ -76,4 +83,4 @@ def over_data(
             own, skip = ((1, 1, sample), 0) if is_last else ((*shape[:2], 1), start * rows_each)
             reads |= {name: factor and stage.part(factor.view(own, skip=skip)) for name, factor in factors.items()}
             target = stage.part_out(out.view(shape, skip=start * sample))
-            launch(recorder, lambda graph, given: {"y": build(graph, given)}, reads, {"y": target})
+            launch(recorder, lambda graph, given: {"y": build(graph, given)}, reads, {"y": target}, autotune)

@@ -19,11 +19,13 @@ NAMES: tuple[str, ...] = ("fused", "graph", "per_activation", "persistent", "spa
 
 # The per-activation kernels give each channel one thread, which suits few rows or many channels.
 _FEW_ROWS, _MANY_CHANNELS = 1024, 32
-# A graph takes most of a second to compile for each shape, and saves next to nothing on fewer elements than this.
-_WORTH_COMPILING = 2**21
-_LONG_ROW = 32
+# A graph takes half a second to compile for each shape, and is no faster on fewer elements than this.
+_LARGE = 2**23
+# Its pointwise engine wastes much of each tile on shorter rows.
+_SHORT_ROWS, _LONG_ROW, _VERY_LONG_ROW = range(32, 128), 512, 2048
 _NODE_BYTES = 2**26  # on more data in a half type, the persistent kernel is ahead of the norm node
-_SUMMED_ELEMENTS, _SUMMED_ROW = 2**25, 512
+# The spatial backward kernel gives each channel one block of threads, and slows down once that cannot hold it.
+_LARGE_CHANNEL, _FEW_BLOCKS = 2**16, 256
 _PERSISTENT_EPS = 1e-7  # its sums are in fixed point, and a smaller eps would not cover their rounding
 
 
@@ -43,8 +45,10 @@ def for_inference(x: TensorSpec, settings: Settings) -> Sequence[Route]:
     if double:
         return routes
     graph = PointwiseInference("graph", settings, layout, routes[0].mode, routes[0].gradient_mode)
-    row = layout.channels if layout.inner == 1 else layout.inner
-    return _with(routes, graph, x.size >= _WORTH_COMPILING and row >= _LONG_ROW)
+    if layout.inner in _SHORT_ROWS:  # the spatial kernel is slowest there
+        return _with(routes, graph, x.size >= _LARGE // 4)
+    is_wide = layout.channels >= _MANY_CHANNELS if layout.inner == 1 else layout.inner >= _LONG_ROW
+    return _with(routes, graph, is_wide and x.size >= _LARGE)
 
 
 def for_training(inputs: BatchNormInputs, settings: Settings) -> Sequence[Route]:
@@ -58,7 +62,7 @@ def for_training(inputs: BatchNormInputs, settings: Settings) -> Sequence[Route]
         return [*by_row, transposed, persistent] if layout.outer <= _FEW_ROWS else [transposed, *by_row, persistent]
     routes: list[Route] = [persistent, transposed, *by_row]
     if layout.channels % 8 == 0:
-        is_best = x.size >= _WORTH_COMPILING and (x.dtype.itemsize == 4 or x.nbytes <= _NODE_BYTES)
+        is_best = x.size >= _LARGE and (x.dtype.itemsize == 4 or x.nbytes <= _NODE_BYTES)
         routes = _with(routes, NodeTraining("graph", settings, layout, "spatial_persistent"), is_best)
     if settings.relu and (inputs.residual is None or layout.channels % 4 == 0):
         routes.insert(0, Training("fused", settings, layout, "spatial_persistent", True, inputs.residual is not None))
@@ -74,7 +78,8 @@ def _channels_first(layout: Layout, settings: Settings) -> Sequence[Route]:
         routes.insert(0, Training("persistent", settings, layout, mode))
     if settings.deterministic or not summed.takes(layout):
         return routes
-    is_best = layout.data.size >= _SUMMED_ELEMENTS and layout.inner >= _SUMMED_ROW
+    is_long = layout.inner >= (_LONG_ROW if layout.channels <= _FEW_BLOCKS else _VERY_LONG_ROW)
+    is_best = is_long and layout.outer * layout.inner >= _LARGE_CHANNEL and layout.data.size >= _LARGE // 2
     route = summed.Summed("summed", settings, layout, mode)
     route.backward_fallback = routes[0]
     return _with(routes, route, is_best)

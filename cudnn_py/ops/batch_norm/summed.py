@@ -53,7 +53,9 @@ class Summed(Training):
             if target:
                 copying.copy(recorder, gradient.view((layout.channels,)), target)
         if grads.x:
-            pointwise.over_data(recorder, layout, _dx, {"x": x, "dy": dy}, factors, stage.data_out(grads.x))
+            pointwise.over_data(
+                recorder, layout, _dx, {"x": x, "dy": dy}, factors, stage.data_out(grads.x), self.settings.autotune
+            )
 
     def _factors(self, graph: Graph, given: Tensors) -> Tensors:
         node, inv_std, share = graph.pointwise, given["inv_std"], -1 / (self.layout.outer * self.layout.inner)

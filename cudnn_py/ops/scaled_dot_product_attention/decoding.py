@@ -17,7 +17,7 @@ from cudnn_py.plans.cache import Cache
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
 
-_MOST_QUERIES, _FEWEST_KEYS, _GROWTH = 16, 2048, 4
+_MOST_QUERIES, _FEWEST_KEYS, _GROWTH = 16, 4096, 4
 _HEADS_OUTSIDE, _STEPS_OUTSIDE = (0, 1, 2, 3), (0, 2, 1, 3)
 
 _first_lengths: Cache[int] = Cache(256)
@@ -61,6 +61,9 @@ class Decoding(Fused):
             super().forward(recorder, inputs, output, saved)
             return
 
+        room = min(room, _checks.INT_MAX // (max(k.size, v.size) // keys))
+        if room < keys:
+            raise NotSupportedError(f"k and v have up to {max(k.size, v.size):,} elements, too many for this route")
         with ExitStack() as stack:
             inputs = _with_bias(recorder, inputs, room)
             if order == _HEADS_OUTSIDE:  # each head of k passes for a sequence, so that only their starts move
@@ -127,8 +130,6 @@ def _located(inputs: AttentionInputs, keys: int, room: int) -> AttentionInputs:
     pages: dict[str, Any] = {}
     for name, x in (("k", inputs.k), ("v", inputs.v)):
         (_, heads, width), (token, head, _) = x.shape, x.strides
-        if batch * room * token > _checks.INT_MAX:
-            raise NotSupportedError(f"{x.name} has {x.size:,} elements, which are too many for this route")
         pages[name] = x.view((batch * room, heads, room, width), (token, head, token, 1))
     table = tuple((start,) for start in range(0, batch * keys, keys))
     return inputs._replace(**pages, kv_lengths=(keys,) * batch, page_table=table)

@@ -1,8 +1,8 @@
 """Dropout's mask from a seed on the device, for work outside fused attention.
 
 cuDNN's own generator is seeded from the host, and its graphs draw random numbers only inside fused attention. With
-equal scores and one-hot values, that attention's output is its mask. Among each eight keys, the last six repeat the
-decisions for the first two, so the values pick only those.
+equal scores and one-hot values, that attention's output is its mask. Among each eight queries, the last six repeat
+the decisions of the first two, so only those are kept.
 """
 
 from __future__ import annotations
@@ -18,12 +18,12 @@ from cudnn_py.errors import NotSupportedError
 from cudnn_py.ops.scaled_dot_product_attention.arguments import AttentionInputs, Settings
 from cudnn_py.ops.scaled_dot_product_attention.fused import Fused
 from cudnn_py.ops.unfused.arithmetic import Arithmetic
-from cudnn_py.plans import staging
+from cudnn_py.plans import copying, staging
 from cudnn_py.plans.recorder import Recorder, round_up
 from cudnn_py.plans.region import Region
 
-_WIDTH, _KEYS, _TILE, _HEAD_SIZE = 64, 256, 128, 16
-_MOST = 2**30
+_KEYS, _TILE, _HEAD_SIZE = 128, 128, 16
+_MOST = 2**28
 
 
 class DrawnMask:
@@ -36,16 +36,16 @@ class DrawnMask:
                 "pass an integer seed"
             )
         self._math, self._rate, self._used = Arithmetic(recorder), rate, 0
-        self._kept = recorder.scratch(packed((1, 1, round_up(-(-count // _WIDTH), _TILE), _WIDTH), "bfloat16"))
+        pairs = round_up(-(-count // (2 * _KEYS)), _TILE // 8)
+        self._kept = recorder.scratch(packed((pairs, 2 * _KEYS), "bfloat16"))
         with recorder.scope():
-            q, k = (
-                staging.filled(recorder, packed((1, 1, steps, _HEAD_SIZE), "bfloat16"), 0)
-                for steps in (self._kept.shape[2], _KEYS)
-            )
-            picks = np.eye(_KEYS, dtype=self._kept.dtype)[:, np.arange(_KEYS) % 8 < 2]
-            v = recorder.constant("the values", Constant(picks.ravel())).view((1, 1, _KEYS, _WIDTH))
+            q, k = (staging.filled(recorder, packed((1, 1, n, _HEAD_SIZE), "bfloat16"), 0) for n in (8 * pairs, _KEYS))
+            identity = Constant(np.eye(_KEYS, dtype=q.dtype).ravel())
+            v = recorder.constant("the values", identity).view((1, 1, _KEYS, _KEYS))
+            mask = recorder.scratch(packed((1, 1, 8 * pairs, _KEYS), q.dtype))
             fused = Fused(Settings(1.0, False, None, None, rate, False, False), None)
-            fused.forward(recorder, AttentionInputs(q, k, v, seed=seed), self._kept, None)
+            fused.forward(recorder, AttentionInputs(q, k, v, seed=seed), mask, None)
+            copying.copy(recorder, mask.view(self._kept.shape, (8 * _KEYS, 1)), self._kept)
 
     def take(self, shape: Sequence[int], strides: Sequence[int] | None = None) -> Region:
         """The next decisions, as bfloat16 numbers that are above 0 for what is kept."""
