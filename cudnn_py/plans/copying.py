@@ -8,13 +8,15 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from cudnn_py._checks import INT_MAX
 from cudnn_py.arrays.dtypes import FLOAT32, FLOAT64, FLOATS
 from cudnn_py.arrays.spec import TensorSpec, byte_range, is_dense, moving_axes, packed, same_layout
 from cudnn_py.arrays.view import ALIGNMENT
 from cudnn_py.descriptors.tensor import TensorDescriptor
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.plans.recorder import Recorder
-from cudnn_py.plans.region import Region, Slot
+from cudnn_py.plans.region import STREAM, Region, Slot
+from cudnn_py.runtime import cuda
 
 MAX_SPAN = 2**30
 """The elements that one call may cover: half of cuDNN's limit, which leaves room for strides."""
@@ -24,6 +26,7 @@ MAX_SPAN = 2**30
 # it pick ones that take any length. With more axes, each call is kept small instead.
 _UNIT_AXES = {1: (0, 0, 0), 2: (0, 0), 3: (2,)}
 _MANY_AXES_ELEMENTS = 2**20
+_WIDE_ROW = 256  # bytes, from which the driver copies rows with gaps between them faster than cuDNN
 
 _Item = TypeVar("_Item")
 
@@ -135,9 +138,14 @@ def _merged_axes(source: Region, target: Region) -> list[_Axis]:
 
 def _copy_forwards(recorder: Recorder, source: Region, target: Region, scale: float, add: bool) -> None:
     axes = _merged_axes(source, target)
-    if axes == [(1, 1, source.size)] and source.dtype == target.dtype and scale == 1 and not add:
-        recorder.driver("cuMemcpyDtoDAsync", target, source, source.spec.nbytes)
-        return
+    if source.dtype == target.dtype and scale == 1 and not add and axes[-1][:2] == (1, 1):
+        if len(axes) == 1:
+            recorder.driver("cuMemcpyDtoDAsync", target, source, source.spec.nbytes)
+            return
+        width, *pitches = (length * source.dtype.itemsize for length in (axes[-1].size, *axes[0][:2]))
+        if len(axes) == 2 and _WIDE_ROW <= width <= min(pitches) and max(pitches) <= INT_MAX:
+            recorder.step(_copy_rows, target, source, *pitches, width, axes[0].size, STREAM)
+            return
     if source.dtype.name not in FLOATS:
         raise NotSupportedError(
             f"{source.name} would have to be rearranged, which cuDNN cannot do for {source.dtype}; pass it packed"
@@ -155,6 +163,17 @@ def _copy_forwards(recorder: Recorder, source: Region, target: Region, scale: fl
     source, target = _for_transform(source), _for_transform(target)
     x, y = (TensorDescriptor(side.shape, side.dtype, side.strides) for side in (source, target))
     x.transform(recorder, source, (y, target), alpha=scale, beta=int(add))
+
+
+def _copy_rows(
+    target: int, source: int, target_pitch: int, source_pitch: int, width: int, rows: int, stream: int
+) -> None:
+    driver = cuda.driver()
+    block = driver.CUDA_MEMCPY2D()
+    block.srcMemoryType = block.dstMemoryType = driver.CUmemorytype.CU_MEMORYTYPE_DEVICE
+    block.dstDevice, block.dstPitch, block.srcDevice, block.srcPitch = target, target_pitch, source, source_pitch
+    block.WidthInBytes, block.Height = width, rows
+    cuda.call("cuMemcpy2DAsync", block, stream)
 
 
 def _for_transform(region: Region) -> Region:

@@ -236,9 +236,9 @@ _TABLE = (
     Fault(
         name="pooling-lowest",
         condition="a max-pooling window that holds only -inf",
-        effect="its result is the lowest finite number",
-        route="Pooling corrects it, in a second pass",
-        evidence=_REPORTED,
+        effect="its result is the lowest finite number. The graph's engine also drops NaN",
+        route="Pooling corrects both, in a second pass. Graph cannot see the values, and leaves that to the caller",
+        evidence=_ON_H100,
     ),
     Fault(
         name="reduce-lowest",
@@ -316,6 +316,13 @@ _TABLE = (
         condition="fused attention backward with a soft cap and the gradient of a bias",
         effect="the gradient of q is wrong",
         route="ScaledDotProductAttention takes its unfused route",
+        evidence=_ON_H100,
+    ),
+    Fault(
+        name="softmax-log-huge",
+        condition="log-softmax of huge, equal values in float64, by channel, or on rows of over 2,048",
+        effect="the sum's logarithm is lost, and the result is 0",
+        route="Softmax makes a second pass",
         evidence=_ON_H100,
     ),
     Fault(

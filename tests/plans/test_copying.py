@@ -46,6 +46,18 @@ def test_random_layouts(seed, monkeypatch):
     assert np.array_equal(host(target), scale * host(source).astype("float64") + add * old)
 
 
+@pytest.mark.parametrize(
+    ("rows", "width", "dtype"), [(5, 131, "float16"), (70_000, 65, "float32"), (2, 70_001, "float64")]
+)
+@pytest.mark.parametrize(("source_gap", "target_gap"), [(0, 1), (3, 0), (7, 2), (-9, 0)])
+def test_wide_rows_with_gaps_or_overlaps(source_gap, target_gap, rows, width, dtype):
+    values = np.random.default_rng(0).integers(-50, 50, (rows, width))
+    source = Guarded(dnn.TensorSpec(values.shape, dtype, (width + source_gap, 1)), values, 1)
+    target = Guarded(dnn.TensorSpec(values.shape, dtype, (width + target_gap, 1)), None, 3)
+    copy(source, target)
+    assert np.array_equal(host(target), host(source))
+
+
 @pytest.mark.parametrize(("wide", "narrow"), list(itertools.combinations(FLOATS, 2)))
 @pytest.mark.parametrize("seed", range(8))
 def test_conversions_in_random_layouts(seed, narrow, wide):

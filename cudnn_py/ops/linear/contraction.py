@@ -14,9 +14,11 @@ from collections.abc import Sequence
 from cudnn_py.arrays.spec import TensorSpec, moving_axes, packed
 from cudnn_py.ops.linear.kernels import Kernel, Product
 from cudnn_py.ops.linear.tiling import multiply
-from cudnn_py.plans import staging
+from cudnn_py.plans import copying, staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
+
+_ONES = 8  # the narrowest operand that a matmul takes without padding
 
 _Groups = Sequence[Sequence[int]]
 
@@ -85,3 +87,13 @@ def _grouped(region: Region, groups: _Groups) -> TensorSpec:
     by_column = 0 < abs(_step(region, rows)) < abs(_step(region, columns))
     order = [*batch, *columns, *rows] if by_column else [*batch, *rows, *columns]
     return packed(region.shape, region.dtype, order)
+
+
+def sum_rows(recorder: Recorder, kernel: Kernel, x: Region, out: Region) -> None:
+    """Sum along all axes but the last, by a product with ones, which sums in float32 without a wider copy of `x`."""
+    rank = len(x.shape)
+    with recorder.scope():
+        ones = staging.filled(recorder, packed((*x.shape[:-1], _ONES), x.dtype), 1)
+        sums = recorder.scratch(packed((_ONES, x.shape[-1]), x.dtype)).with_rank(rank)
+        contract(recorder, kernel, ones.permute((*range(rank - 2), rank - 1, rank - 2)), x, sums)
+        copying.copy(recorder, sums.view(out.shape), out)

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 from cudnn_py.arrays.spec import packed
 from cudnn_py.ops.base.contract import Route, required
 from cudnn_py.ops.linear.arguments import ProductSaved
-from cudnn_py.ops.linear.contraction import contract
+from cudnn_py.ops.linear.contraction import contract, sum_rows
 from cudnn_py.ops.linear.kernels import Kernel
 from cudnn_py.ops.steps import activating, combining, reducing
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
+
+_WORTH_A_PRODUCT = 2**16
 
 
 class Axes(NamedTuple):
@@ -94,5 +96,10 @@ class ProductRoute(Route):
             contract(recorder, self.kernel, dtotal, _transposed(axes.b(b)), axes.a(da))
         if db is not None:
             contract(recorder, self.kernel, _transposed(axes.a(a)), dtotal, axes.b(db))
-        if dbias is not None:
+        if dbias is None:
+            return
+        is_row = self.fuses and dbias.size == dtotal.shape[-1]
+        if is_row and dtotal.dtype.itemsize == 2 and dtotal.size >= _WORTH_A_PRODUCT:
+            sum_rows(recorder, self.kernel, dtotal, axes.result(dbias))
+        else:
             reducing.reduce(recorder, "sum", dtotal, axes.result(dbias))

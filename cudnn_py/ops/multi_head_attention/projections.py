@@ -6,14 +6,13 @@ from collections.abc import Sequence
 
 from cudnn_py.arrays.spec import packed
 from cudnn_py.descriptors.attention_sizes import AttentionSizes
-from cudnn_py.ops.linear.contraction import contract
+from cudnn_py.ops.linear.contraction import contract, sum_rows
 from cudnn_py.ops.linear.kernels import Kernel
 from cudnn_py.plans import copying, staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
 
 _TRANSPOSED = (0, 1, 3, 2)
-_ONES = 8  # the narrowest operand that a matmul takes without padding
 
 
 class Projections:
@@ -56,8 +55,4 @@ class Projections:
         if name == "k":  # this bias moves all of a query's scores alike, which the softmax ignores
             copying.zero(recorder, dbias)
             return
-        with recorder.scope():  # a matmul sums in float32 without a wider copy of dy
-            ones = staging.filled(recorder, packed((*dy.shape[:3], _ONES), dy.dtype), 1)
-            sums = recorder.scratch(packed((1, 1, _ONES, dy.shape[3]), dy.dtype))
-            contract(recorder, self._kernel, ones.permute(_TRANSPOSED), dy, sums)
-            copying.copy(recorder, sums.view(dbias.shape), dbias)
+        sum_rows(recorder, self._kernel, dy, dbias)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import cudnn_ctypes as c
-from cudnn_py.arrays.dtypes import DType
+from cudnn_py.arrays.dtypes import FLOAT64, DType
 from cudnn_py.arrays.spec import TensorSpec, packed
 from cudnn_py.descriptors.launch import factor
 from cudnn_py.descriptors.tensor import TensorDescriptor
@@ -76,9 +76,9 @@ class SoftmaxRoute(Route):
         return max(_FEWEST_LANES, 1 << (length - 1).bit_length())
 
     def _normalize(self, recorder: Recorder, x: Region, y: Region) -> None:
-        if self.log:
-            # cuDNN does not promise to subtract the maximum before the sum's logarithm, which a huge maximum
-            # would swallow. Either way the result is x less a number near its maximum, so a second pass mends it.
+        if self.log and (self.by_channel or self.dtype == FLOAT64 or self.slices.length > _MOST_LANES):
+            # These kernels add the maximum to the sum's logarithm, which a huge maximum swallows. The result is
+            # still x less a number near its maximum, so a second pass mends it.
             x, given = recorder.scratch(y.spec), x
             self._call(recorder, "cudnnSoftmaxForward", [given], x)
         self._call(recorder, "cudnnSoftmaxForward", [x], y)

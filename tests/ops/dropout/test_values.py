@@ -55,11 +55,11 @@ def test_all_or_nothing_needs_no_seed(options, factor):
     assert_close(op.backward(put(values), put(values, "sliced"), saved=saved).x, factor * values, "float32")
 
 
-def test_a_missing_seed_and_a_device_pair_are_refused():
+def test_a_missing_seed_and_a_device_array_that_is_no_pair_are_refused():
     with pytest.raises(dnn.BadParamError, match="seed is missing"):
         dnn.Dropout()(ones(4))
-    with pytest.raises(dnn.NotSupportedError, match="pass an integer or a DropoutState"):
-        dnn.Dropout()(ones(4), seed=ones(2, dtype="int64"))
+    with pytest.raises(dnn.NotSupportedError, match="seed must be an integer, or a device int64"):
+        dnn.Dropout()(ones(4), seed=ones(3, dtype="int64"))
 
 
 def test_more_than_2_31_elements():

@@ -140,3 +140,8 @@ def test_the_pre_activation_may_be_saved_in_any_strides():
     y, saved = case.op.forward(**inputs, saved=(blank(case.op.infer(**inputs), "sliced"),))
     case.check_output(y, inputs)
     case.check_grads(case.op.backward(put(case.dy), **inputs, saved=saved))
+
+
+@pytest.mark.parametrize(("x", "outputs", "dtype"), [((4, 700, 32), 24, "float16"), ((3001, 16), 27, "bfloat16")])
+def test_the_bias_gradient_of_many_rows(x, outputs, dtype):
+    LinearCase(x, (outputs, x[-1]), (outputs,), dtype).check()
