@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -31,13 +31,15 @@ class ArrayType:
     def address(self, array: Any) -> int:
         return self.describe(array)[0]
 
-    def reader(self, cls: type) -> Reader:
+    def enlist(self, cls: type) -> None:
+        """Let calls on arrays of this class take shortcuts."""
+
         def read(array: Any, key: list[Any]) -> int:
             pointer, spec, device = self.describe(array)
             key += self, spec.shape, spec.strides, spec.dtype, device
             return pointer
 
-        return read
+        readers[cls] = read
 
 
 OWN = ArrayType(
@@ -51,6 +53,8 @@ _registered: dict[type, ArrayType] = {DeviceArray: OWN}
 _resolved: dict[type, ArrayType | None] = {}
 readers: dict[type, Reader] = {}
 """The reader of each class that `array_type` has found a type for."""
+bulk_readers: dict[type, Callable[[Sequence[Any], list[Any], list[int]], bool]] = {}
+"""Faster ones, by the first array's class. Each extends a key and a list of addresses, or declines with False."""
 
 
 def register_array_type(
@@ -80,6 +84,7 @@ def register(cls: type, kind: ArrayType) -> None:
     _registered[cls] = kind
     _resolved.clear()
     readers.clear()
+    bulk_readers.clear()
 
 
 def array_type(cls: type) -> ArrayType | None:
@@ -91,6 +96,6 @@ def array_type(cls: type) -> ArrayType | None:
         if base not in _registered and (adapter := _ADAPTERS.get((base.__module__, base.__name__))):
             importlib.import_module(f"cudnn_py.arrays.{adapter}")
         if base in _registered:
-            readers[cls] = _registered[base].reader(cls)
+            _registered[base].enlist(cls)
             return _resolved.setdefault(cls, _registered[base])
     return _resolved.setdefault(cls, None)

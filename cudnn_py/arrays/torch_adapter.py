@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import functools
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from cudnn_py.arrays.registry import HOST, NOWHERE, ArrayType, Reader, register
+from cudnn_py.arrays.registry import HOST, NOWHERE, ArrayType, bulk_readers, readers, register
 from cudnn_py.arrays.spec import TensorSpec
 from cudnn_py.errors import BadParamError, NotSupportedError
 from cudnn_py.runtime import cuda
 
 _cached_spec = functools.lru_cache(maxsize=4096)(TensorSpec)
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_PLAIN = frozenset((torch.Tensor, torch.nn.Parameter))
+_type_and_shape = operator.attrgetter("dtype", "shape")
+_strides, _device, _is_neg, _address = (
+    getattr(torch.Tensor, name) for name in ("stride", "get_device", "is_neg", "data_ptr")
+)
 
 
 def _describe(tensor: Any) -> tuple[int, TensorSpec, int]:
@@ -65,11 +71,22 @@ def _read(tensor: Any, key: list[Any]) -> int:
     return tensor.data_ptr()  # type: ignore[no-any-return]
 
 
-class _Tensors(ArrayType):
-    address = staticmethod(torch.Tensor.data_ptr)
+def _read_all(tensors: Sequence[Any], key: list[Any], addresses: list[int]) -> bool:
+    if not _PLAIN.issuperset(map(type, tensors)):
+        return False
+    key += *map(_type_and_shape, tensors), *map(_strides, tensors), *map(_device, tensors), *map(_is_neg, tensors)
+    addresses += map(_address, tensors)
+    return True
 
-    def reader(self, cls: type) -> Reader:
-        return _read if cls in _PLAIN else super().reader(cls)
+
+class _Tensors(ArrayType):
+    address = staticmethod(_address)
+
+    def enlist(self, cls: type) -> None:
+        if cls in _PLAIN:
+            readers[cls], bulk_readers[cls] = _read, _read_all
+        else:
+            super().enlist(cls)
 
 
 register(torch.Tensor, _Tensors(_describe, _allocate, _current_stream))

@@ -53,7 +53,7 @@ class Place(int):
 
 def places(value: Any, numbers: Iterator[int]) -> Any:
     """The value with a `Place` for each array."""
-    if type(value) in readers:
+    if array_type(type(value)):
         return Place(next(numbers))
     return [places(item, numbers) for item in value] if isinstance(value, tuple | list) else value
 

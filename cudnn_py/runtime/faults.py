@@ -320,7 +320,7 @@ _TABLE = (
     ),
     Fault(
         name="softmax-log-huge",
-        condition="log-softmax of huge, equal values in float64, by channel, or on rows of over 2,048",
+        condition="log-softmax of huge, equal values in float64, by channel, or on rows of over 128",
         effect="the sum's logarithm is lost, and the result is 0",
         route="Softmax makes a second pass",
         evidence=_ON_H100,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 from cudnn_py import _checks
-from cudnn_py.arrays.registry import readers
+from cudnn_py.arrays.registry import bulk_readers, readers
 from cudnn_py.errors import CudnnError
 from cudnn_py.ops.base import naming, planning
 from cudnn_py.ops.base.contract import Definition
@@ -58,7 +58,11 @@ def perform(
     addresses: list[int] = []
     try:
         try:
-            read(inputs + others, key, arrays, addresses)
+            if inputs and (read_all := bulk_readers.get(type(inputs[0]))) and read_all(inputs, key, addresses):
+                arrays += inputs
+                read(others, key, arrays, addresses)
+            else:
+                read(inputs + others, key, arrays, addresses)
             seed = _read_keywords(keywords, key, arrays, addresses) if keywords else 0
             shortcut = plan_cache.find(key := tuple(key))
         except Exception:  # whatever is odd about the arguments, the checks will name it

@@ -6,8 +6,12 @@ from collections.abc import Hashable
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
+
 from cudnn_py import _checks
-from cudnn_py.arrays.spec import packed, same_layout
+from cudnn_py.arrays.dtypes import INT32
+from cudnn_py.arrays.spec import packed, packed_strides
+from cudnn_py.descriptors.launch import Constant
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.ops.scaled_dot_product_attention import common, operands
 from cudnn_py.ops.scaled_dot_product_attention.arguments import AttentionInputs, AttentionSaved, Settings
@@ -76,11 +80,12 @@ class Decoding(Fused):
                 saved = saved and AttentionSaved(fold(saved.lse, True))
                 batch, heads = batch * heads, 1
             k, v = (x.view((batch * keys, heads, x.shape[3])) for x in (k, v))
-            super().forward(recorder, _located(inputs._replace(k=k, v=v), keys, room), output, saved)
+            super().forward(recorder, _located(recorder, inputs._replace(k=k, v=v), keys, room), output, saved)
 
 
 def _is_packed(*regions: Region, order: tuple[int, ...]) -> bool:
-    return all(same_layout(x.spec, packed(x.shape, x.dtype, order)) for x in regions)
+    axes = (axis for x in regions for axis in zip(x.shape, x.strides, packed_strides(x.shape, order), strict=True))
+    return all(size == 1 or stride == wanted for size, stride, wanted in axes)
 
 
 def _capacities(x: Region) -> list[int]:
@@ -119,7 +124,7 @@ def _folded(recorder: Recorder, stack: ExitStack, region: Region, kv_heads: int,
     return region.view((batch * kv_heads, group, *rest), (group * region.strides[1], *region.strides[1:]))
 
 
-def _located(inputs: AttentionInputs, keys: int, room: int) -> AttentionInputs:
+def _located(recorder: Recorder, inputs: AttentionInputs, keys: int, room: int) -> AttentionInputs:
     """With the start of each sequence among the tokens of `k` and `v`."""
     batch, _, steps, _ = inputs.q.shape
     if steps > 1:
@@ -131,5 +136,6 @@ def _located(inputs: AttentionInputs, keys: int, room: int) -> AttentionInputs:
     for name, x in (("k", inputs.k), ("v", inputs.v)):
         (_, heads, width), (token, head, _) = x.shape, x.strides
         pages[name] = x.view((batch * room, heads, room, width), (token, head, token, 1))
-    table = tuple((start,) for start in range(0, batch * keys, keys))
+    starts = Constant(np.arange(0, batch * keys, keys, dtype=INT32))
+    table = recorder.constant("page_table", starts).view((batch, 1))
     return inputs._replace(**pages, kv_lengths=(keys,) * batch, page_table=table)

@@ -26,7 +26,7 @@ _RULE = "fused attention needs each vector contiguous, and it and its address a 
 def _usable(region: Region) -> TensorSpec | None:
     """None if the engines take the region as it is, or else the layout for a copy, with padded vectors."""
     unit, (*outer, width) = ALIGNMENT // region.dtype.itemsize, region.shape
-    rows = [stride for stride, _ in moving_axes(region.narrow(len(outer), 0, 1).spec)]
+    rows = [stride for size, stride in zip(outer, region.strides, strict=False) if size != 1]
     ragged = len(outer) == 2  # its tokens must be outermost
     fits = region.strides[-1] == 1 and width % unit == 0 and all(stride > 0 and stride % unit == 0 for stride in rows)
     if fits and region.alignment == ALIGNMENT and not (ragged and rows != sorted(rows, reverse=True)):
@@ -36,6 +36,8 @@ def _usable(region: Region) -> TensorSpec | None:
 
 def _tidy(region: Region) -> Region:
     """The engines check the strides of size-1 axes too, so give them harmless ones."""
+    if 1 not in region.shape:
+        return region
     strides = list(region.strides)
     for axis in reversed(range(len(strides) - 1)):
         if region.shape[axis] == 1:

@@ -24,6 +24,7 @@ _TILE = 2**26
 _MOST_SAMPLES = 65535
 _MOST_PIXELS = 2**20
 _FEWEST_LANES, _MOST_LANES = 16, 2048
+_MOST_IN_ONE_PASS = 128
 
 
 class Slices(NamedTuple):
@@ -76,7 +77,7 @@ class SoftmaxRoute(Route):
         return max(_FEWEST_LANES, 1 << (length - 1).bit_length())
 
     def _normalize(self, recorder: Recorder, x: Region, y: Region) -> None:
-        if self.log and (self.by_channel or self.dtype == FLOAT64 or self.slices.length > _MOST_LANES):
+        if self.log and (self.by_channel or self.dtype == FLOAT64 or self.slices.length > _MOST_IN_ONE_PASS):
             # These kernels add the maximum to the sum's logarithm, which a huge maximum swallows. The result is
             # still x less a number near its maximum, so a second pass mends it.
             x, given = recorder.scratch(y.spec), x

@@ -84,7 +84,7 @@ def test_a_huge_value_in_common_cancels(dtype, log):
 
 @both_kinds
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
-@pytest.mark.parametrize("length", [1, 2, 12, 16, 33, 64, 1000, 1024, 2047, 2049, 4097, 8191])
+@pytest.mark.parametrize("length", [1, 2, 12, 16, 33, 64, 128, 129, 1000, 1024, 2047, 2049, 4097, 8191])
 def test_rows_that_are_masked_throughout(length, dtype, log):
     """cuDNN's own filling of a row would take a share."""
     case = SoftmaxCase((3, length), dtype, log=log)
