@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -55,13 +56,26 @@ def describe(array: Any, stream: int) -> tuple[int, TensorSpec, int, bool, objec
     cuda.driver()
     try:
         with cuda.on_device(_device_of(array)):
-            view = StridedMemoryView.from_any_interface(array, cuda.protocol_stream(stream))
+            if isinstance(array, StridedMemoryView):  # it has no stream, and cannot export bfloat16 or FP8
+                view = array
+            else:
+                view = StridedMemoryView.from_any_interface(_mended(array), cuda.protocol_stream(stream))
+            if view.dtype is None:
+                raise BufferError("it has no dtype")
             spec = TensorSpec(view.shape, view.dtype, view.strides)
     except (BufferError, ValueError) as error:
         raise BadParamError(f"its {type(array).__name__} could not be read: {error}") from error
-    # JAX arrays are immutable, though they do not say so through DLPack.
-    writable = not view.readonly and not type(array).__module__.startswith("jax")
-    return view.ptr, spec, view.device_id, writable, (array, view)
+    return view.ptr, spec, view.device_id, not view.readonly, (array, view)
+
+
+def _mended(array: Any) -> Any:
+    """Numba reports a broadcast array as packed, and its default stream as 0, which the protocol forbids."""
+    if not getattr(array, "__cuda_ndarray__", False):
+        return array
+    interface = array.__cuda_array_interface__ | {"strides": tuple(array.strides)}
+    if interface.get("stream") is not None:
+        interface["stream"] = cuda.protocol_stream(int(interface["stream"]))
+    return SimpleNamespace(__cuda_array_interface__=interface)
 
 
 def _device_of(array: Any) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -42,13 +43,37 @@ class ArrayType:
         readers[cls] = read
 
 
+class ImmutableType(ArrayType, ABC):
+    """A library that orders work array by array, and lets nobody write to one that it has.
+
+    `describe` gives no pointer, and `allocate` gives a `DeviceArray` for `copy_of`.
+    """
+
+    def enlist(self, cls: type) -> None:
+        """Every call has to order its arrays and copy its results, so none takes a shortcut."""
+
+    @abstractmethod
+    def read(self, array: Any, stream: int) -> tuple[int, TensorSpec, int]:
+        """(pointer, spec, device). `stream` waits for the array's producer."""
+
+    @abstractmethod
+    def copy_of(self, array: DeviceArray, stream: int) -> Any:
+        """The library's own copy. It, and the library's later work, wait for what is now queued on `stream`."""
+
+
 OWN = ArrayType(
     describe=lambda array: (array._pointer, array._spec, array._memory.device),
     allocate=lambda spec, device, stream: DeviceArray(spec, device=device, stream=stream),
     current_stream=lambda device: cuda.DEFAULT_STREAM,
 )
 
-_ADAPTERS = {("torch", "Tensor"): "torch_adapter", ("cupy", "ndarray"): "cupy_adapter"}
+_ADAPTERS = {
+    ("torch", "Tensor"): "torch_adapter",
+    ("cupy", "ndarray"): "cupy_adapter",
+    ("jax", "Array"): "jax_adapter",
+    ("jax", "ShapeDtypeStruct"): "jax_adapter",
+    ("jax._src.core", "Tracer"): "jax_adapter",
+}
 _registered: dict[type, ArrayType] = {DeviceArray: OWN}
 _resolved: dict[type, ArrayType | None] = {}
 readers: dict[type, Reader] = {}

@@ -12,7 +12,7 @@ from cudnn_py import _checks
 from cudnn_py.arrays import dlpack
 from cudnn_py.arrays.device_array import DeviceArray, host_spec, upload
 from cudnn_py.arrays.dtypes import as_dtype
-from cudnn_py.arrays.registry import ArrayType, array_type
+from cudnn_py.arrays.registry import ArrayType, ImmutableType, array_type
 from cudnn_py.arrays.spec import TensorSpec, byte_range, repeats_elements, same_layout
 from cudnn_py.errors import BadParamError
 from cudnn_py.runtime import cuda
@@ -28,7 +28,7 @@ class View(NamedTuple):
     spec: TensorSpec
     device: int
     writable: bool
-    kind: ArrayType | None  # None for an array that we know only through a protocol
+    kind: ArrayType | None  # None for an array that is ordered by a protocol, and not by a current stream
     owner: Any
 
     @property
@@ -57,6 +57,8 @@ def view_of(name: str, array: Any, stream: int) -> View:
         if kind is None:
             pointer, spec, device, writable, owner = dlpack.describe(array, stream)
             view = View(pointer, spec, device, writable, None, owner)
+        elif isinstance(kind, ImmutableType):
+            view = View(*kind.read(array, stream), False, None, array)
         else:
             view = View(*kind.describe(array), kind.writable, kind, array)
     except BadParamError as error:
