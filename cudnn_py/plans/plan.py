@@ -15,6 +15,7 @@ from cudnn_py.descriptors.launch import require_alignment, require_room
 from cudnn_py.errors import BadParamError
 from cudnn_py.plans.cache import Cache
 from cudnn_py.plans.call import Call
+from cudnn_py.plans.delivery import DeliveringRun, immutable_arguments
 from cudnn_py.plans.recorder import Program, Recorder
 from cudnn_py.plans.region import FIRST_ARRAY, SEED, Region
 from cudnn_py.plans.run import Run
@@ -119,6 +120,10 @@ class Plan:
         if call.device != self.device:
             raise BadParamError(f"the arrays are on GPU {call.device}, but the plan is for GPU {self.device}")
         written = [name for name in (*signature.writes, *signature.updates, "workspace") if name in views]
+        for name in written:
+            if not views[name].writable:
+                way_out = 'use update="return"' if name in signature.updates else "leave it out"
+                raise BadParamError(f"{name} is read-only, but would be written; {way_out} to get a new array")
         require_writable(views, written)
         workspace = views.pop("workspace", None)
         fresh = {name: call.allocate(name, spec) for name, spec in signature.writes.items() if name not in views}
@@ -134,6 +139,8 @@ class Plan:
             call.arrays[name] = view.owner
             if signature.partial:
                 clear_new(view, call.stream)
+        if immutable_arguments(call):
+            return DeliveringRun(self._title, program, call, list(views.values()), workspace, fresh)
         return Run(self._title, program, call, list(views.values()), workspace)
 
     def __repr__(self) -> str:
