@@ -37,14 +37,15 @@ def normal(rng, shape, dtype, scale=1.0):
 
 
 def host(array):
+    if isinstance(array, np.ndarray):
+        return array
     if hasattr(array, "cpu"):
         return array.detach().double().cpu().numpy()
     return array.get() if hasattr(array, "get") else array.numpy()
 
 
 def assert_close(found, expected, dtype, what="the result"):
-    found = found if isinstance(found, np.ndarray) else host(found)
-    error = dnn.reference.relative_error(found, expected)
+    error = dnn.reference.relative_error(host(found), expected)
     assert error < TOLERANCE[as_dtype(dtype).name], f"{what} has a relative error of {error:.2g}"
 
 
