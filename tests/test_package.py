@@ -1,17 +1,27 @@
 """The package as a user meets it."""
 
+import importlib.util
 import re
 
 import pytest
 
 from tests.helpers import ROOT, run_python
 
+TRAINING = ROOT / "examples/tiny_framework.py"
+
+
+def skip_without_imports_of(code):
+    for name in re.findall(r"^(?:import|from) (cupy|jax|sklearn|tqdm)\b", code, re.MULTILINE):
+        if not importlib.util.find_spec(name):
+            pytest.skip(f"needs {name}")
+
 
 def test_importing_loads_nothing_heavy():
     script = """
         import sys
         from cudnn_py import *
-        print([name for name in ("cuda.core", "cuda.bindings", "ml_dtypes", "torch", "cupy") if name in sys.modules])
+        heavy = "cuda.core", "cuda.bindings", "ml_dtypes", "torch", "cupy", "jax"
+        print([name for name in heavy if name in sys.modules])
         print([line for line in open("/proc/self/maps") if "libcudnn" in line or "libcuda." in line])
     """
     assert run_python(script=script).split() == ["[]", "[]"]
@@ -38,10 +48,16 @@ def test_quickstart_without_a_gpu_says_so():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted({*(ROOT / "examples").glob("*.py")} - {TRAINING}), ids=lambda path: path.name)
 def test_examples_match_the_reference(path):
     """Each example exits with an error if a result is beyond its tolerance."""
     assert "relative error" in run_python(path)
+
+
+@pytest.mark.gpu
+def test_the_tiny_framework_learns_the_digits():
+    skip_without_imports_of(TRAINING.read_text())
+    assert float(re.search(r"held-out digits: ([\d.]+)%", run_python(TRAINING))[1]) >= 97
 
 
 @pytest.mark.gpu
@@ -50,4 +66,5 @@ def test_examples_match_the_reference(path):
 )
 def test_the_manuals_code_runs(path):
     blocks = re.findall(r"```python\n(.*?)```", path.read_text(), re.DOTALL)
+    skip_without_imports_of("\n".join(blocks))
     assert run_python(script="\n".join([*blocks, "print('finished')"])).endswith("finished\n")
