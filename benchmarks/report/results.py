@@ -21,11 +21,14 @@ WHOLE_CASE = "the case"
 
 @dataclass
 class Row:
-    """One case. `figures` are in the section's unit, and `errors` holds a traceback for each side that failed."""
+    """One case. `figures` are in the section's unit, and `errors` holds a traceback for each side that failed.
+
+    Details that are lists are for readers of the JSON file, and are left out of the tables.
+    """
 
     case: dict[str, str]
     figures: dict[str, float] = field(default_factory=dict)
-    details: dict[str, str | float] = field(default_factory=dict)
+    details: dict[str, str | float | list[str]] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)
 
     @property

@@ -33,10 +33,10 @@ def number(value: str | float | None) -> str:
 
 def _section(section: Section) -> list[str]:
     rows = section.rows
-    labels, figures, details = (
-        list(dict.fromkeys(name for row in rows for name in getattr(row, part)))
-        for part in ("case", "figures", "details")
+    labels, figures = (
+        list(dict.fromkeys(name for row in rows for name in getattr(row, part))) for part in ("case", "figures")
     )
+    details = list(dict.fromkeys(name for row in rows for name in _brief_details(row)))
     ratios = [row.speed_ratio for row in rows if row.speed_ratio is not None]
 
     def cells(row: Row) -> Iterable[str]:
@@ -44,7 +44,7 @@ def _section(section: Section) -> list[str]:
         yield from (number(row.figures.get(name, "failed" if _failed(row, name) else None)) for name in figures)
         if ratios:
             yield "" if row.speed_ratio is None else f"{row.speed_ratio:.2f}"
-        yield from (number(row.details.get(name)) for name in details)
+        yield from (number(_brief_details(row).get(name)) for name in details)
 
     heading = [*labels, *(f"{name}, {section.unit}" for name in figures), *["speed ratio"] * bool(ratios), *details]
     blocks = [f"## {section.title}", textwrap.fill(section.method, _WIDTH), _table(heading, map(cells, rows))]
@@ -55,6 +55,10 @@ def _section(section: Section) -> list[str]:
     if not section.complete:
         blocks.append("This section did not finish.")
     return [block for block in blocks if block]
+
+
+def _brief_details(row: Row) -> dict[str, str | float]:
+    return {name: value for name, value in row.details.items() if not isinstance(value, list)}
 
 
 def _failed(row: Row, side: str) -> bool:

@@ -118,6 +118,11 @@ def _growth(rows: list[Row]) -> Iterator[Target]:
         yield Target(f"growth over repeated calls: {name}, MiB", "at most", limit, figure)
 
 
+def _models(rows: list[Row]) -> Iterator[Target]:
+    for row in _where(rows, "mode", "captured"):
+        yield Target(f"training step, {row.label}: speed ratio", "at least", 1, row.speed_ratio)
+
+
 _BY_SECTION: dict[str, Callable[[list[Row]], Iterator[Target]]] = {
     "host": _host,
     "batch_norm_training": _training,
@@ -129,4 +134,5 @@ _BY_SECTION: dict[str, Callable[[list[Row]], Iterator[Target]]] = {
     "import": _import,
     "memory": _memory,
     "growth": _growth,
+    "models": _models,
 }

@@ -36,6 +36,7 @@ SECTIONS = {
     "operations": Entry("operations:cases", "Other operations", default=False),
     "convolution": Entry("convolution:half", "Convolution, float16", default=False),
     "convolution_tf32": Entry("convolution:tf32", "Convolution, TF32", default=False),
+    "models": Entry("models:cases", "Training steps", default=False),
     # PyTorch would reuse the engines that it chose for the same shapes without timing them.
     "convolution_autotune": Entry("convolution:autotuned", "Convolution, autotuned", default=False, own_process=True),
 }

@@ -41,6 +41,10 @@ def sample():
         "import": [Row({"process": "new"}, {"import numpy": 200, "import cudnn_py": 30})],
         "memory": [Row({"call": "forward"}, {"peak": 5, "results + workspace": 5})],
         "growth": [Row({"calls": "100"}, {"device": 2, "PyTorch's allocator": 0, "host": -1})],
+        "models": [
+            Row({"model": "GPT-2", "mode": "eager"}, {OURS: 60, PYTORCH: 50}),
+            Row({"model": "GPT-2", "mode": "captured"}, {OURS: 50, PYTORCH: 49}, {"kernels": ["a slow kernel"]}),
+        ],
     }
     sections = {
         name: Section(SECTIONS[name].title, SECTIONS[name].unit, "How.", found, 1.5, True)

@@ -36,6 +36,7 @@ def target(results, words):
         ("highest peak", 1, "met"),
         ("device, MiB", 2, "missed"),
         ("host, MiB", -1, "met"),
+        ("training step, GPT-2", 0.98, "missed"),
     ],
 )
 def test_targets(words, figure, verdict):
@@ -65,7 +66,7 @@ def test_an_absent_frontend_is_left_out_but_a_failed_one_is_not():
 def test_an_unfinished_section_is_not_judged():
     results = sample()
     results.sections["batch_norm_training"].complete = False
-    assert not any("training" in target.measure for target in targets.judge(results))
+    assert not any("batch-norm training" in target.measure for target in targets.judge(results))
     assert "did not finish" in tables.markdown(results)
 
 
@@ -92,6 +93,12 @@ def test_tables():
     assert f"{heading}| (128, 256, 56, 56) | 1 | 2.5 | 2.50 | graph |" in text
     assert "| small | 1,200 | 100 |" in text
     assert "| batch-norm training: lowest speed ratio | at least 0.95 | 0.9 | missed |" in text
+
+
+def test_details_that_are_lists_are_stored_but_not_printed(tmp_path):
+    sample().save(path := tmp_path / "results.json")
+    assert "a slow kernel" in path.read_text()
+    assert "| GPT-2 | captured | 50 | 49 | 0.98 |\n" in tables.markdown(sample())
 
 
 def test_stored_results_need_neither_pytorch_nor_cudnn_py(tmp_path):
