@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from cudnn_py import _checks
 from cudnn_py.arrays.dtypes import INT32
 from cudnn_py.arrays.spec import TensorSpec
-from cudnn_py.errors import BadParamError, NotSupportedError
+from cudnn_py.errors import BadParamError
 from cudnn_py.plans.region import Region
 
 Reduction = Literal["none", "mean", "sum"]
@@ -68,9 +68,20 @@ def check_samples(inputs: CTCLossInputs, blank: int) -> list[Sample]:
     return list(map(Sample, steps, lengths, labels))
 
 
+def unread_lengths(inputs: CTCLossInputs) -> list[str]:
+    """The names of the lengths that are specs, and so have no values to check."""
+    return [name for name in ("input_lengths", "target_lengths") if isinstance(getattr(inputs, name), TensorSpec)]
+
+
+def check_length_shapes(inputs: CTCLossInputs) -> None:
+    shape = inputs.log_probs.shape
+    batch = shape[1] if len(shape) == 3 else 1
+    for name in unread_lengths(inputs):
+        if (spec := getattr(inputs, name)).ndim > 1 or spec.size != batch:
+            raise BadParamError(f"{name} has shape {spec.shape}, but log_probs has a batch of {batch}")
+
+
 def _lengths(name: str, values: Any, batch: Any) -> tuple[int, ...]:
-    if isinstance(values, TensorSpec):
-        raise NotSupportedError(f"{name} is a device array, but is needed on the host; pass a list or a NumPy array")
     lengths = _checks.integers(name, (values,) if isinstance(values, int) else values)
     if len(lengths) != batch:
         raise BadParamError(f"{name} has {_checks.count(len(lengths), 'item')}, but log_probs has a batch of {batch}")

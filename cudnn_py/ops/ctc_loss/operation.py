@@ -10,7 +10,7 @@ from cudnn_py import _checks
 from cudnn_py.arrays.dtypes import FLOAT64, compute_type, require_float
 from cudnn_py.arrays.spec import packed
 from cudnn_py.descriptors.ctc_loss import MAX_AXIS
-from cudnn_py.errors import BadParamError
+from cudnn_py.errors import BadParamError, NotSupportedError
 from cudnn_py.ops.base.contract import Route, Specs
 from cudnn_py.ops.base.operation import Operation
 from cudnn_py.ops.ctc_loss.arguments import (
@@ -19,7 +19,9 @@ from cudnn_py.ops.ctc_loss.arguments import (
     CTCLossSaved,
     Reduction,
     Settings,
+    check_length_shapes,
     check_samples,
+    unread_lengths,
 )
 from cudnn_py.ops.ctc_loss.route import FixedFunction, Unfused
 
@@ -63,7 +65,10 @@ class CTCLoss(Operation):
             raise BadParamError(f"log_probs has shape {x.shape}, but must be (T, N, C) or (T, C)")
         if self.blank >= x.shape[-1]:
             raise BadParamError(f"blank is {self.blank}, but must be below the {x.shape[-1]} classes of log_probs")
-        check_samples(inputs, self.blank)
+        if unread_lengths(inputs):  # enough for a tracer's shapes, though no route takes them
+            check_length_shapes(inputs)
+        else:
+            check_samples(inputs, self.blank)
         return Specs(
             packed(x.shape[1:-1] if self.reduction == "none" else (), x.dtype),
             CTCLossSaved(packed(x.shape, compute_type(x.dtype))),
@@ -71,6 +76,10 @@ class CTCLoss(Operation):
         )
 
     def _routes(self, inputs: CTCLossInputs) -> Sequence[Route]:
+        if names := unread_lengths(inputs):
+            raise NotSupportedError(
+                f"{names[0]} is a device array, but is needed on the host; pass a list or a NumPy array"
+            )
         settings, x = Settings(self.blank, self.reduction, self.zero_infinity), inputs.log_probs
         if x.dtype == FLOAT64 or x.shape[-1] > MAX_AXIS:
             return [Unfused(settings)]

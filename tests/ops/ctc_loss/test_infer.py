@@ -76,9 +76,16 @@ def test_wrong_inputs(change, message):
 
 
 @pytest.mark.parametrize("name", ["input_lengths", "target_lengths"])
-def test_lengths_on_the_device_are_refused(name):
+def test_lengths_on_the_device_are_refused(name, described):
     with pytest.raises(dnn.NotSupportedError, match=f"{name} is a device array, but is needed on the host"):
-        dnn.CTCLoss().infer(**INPUTS | {name: i32(2)})
+        dnn.CTCLoss().plan(**INPUTS | {name: i32(2)}, device=described)
+
+
+@pytest.mark.parametrize("name", ["input_lengths", "target_lengths"])
+def test_infer_takes_the_specs_of_lengths(name):
+    assert dnn.CTCLoss().infer_forward(**INPUTS | {name: i32(2)}) == dnn.CTCLoss().infer_forward(**INPUTS)
+    with pytest.raises(dnn.BadParamError, match=rf"{name} has shape \(3,\), but log_probs has a batch of 2"):
+        dnn.CTCLoss().infer(**INPUTS | {name: i32(3)})
 
 
 @pytest.mark.parametrize(
