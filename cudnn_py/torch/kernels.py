@@ -1,0 +1,152 @@
+"""An operation's three calls on the flat arguments of a schema: on real tensors, and on fake ones."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from cudnn_py.arrays.dtypes import INT32
+from cudnn_py.arrays.spec import TensorSpec, byte_spec
+from cudnn_py.errors import NotSupportedError
+from cudnn_py.ops.base.operation import Operation
+from cudnn_py.torch import flags, reserve
+
+
+@dataclass(frozen=True, eq=False)
+class Kernels:
+    """The flat arguments are a tensor for each input, a list for each of `hosted`, the options, and the flags.
+
+    Backward has `needs`, `dy`, `y` and the saved tensors in front of those, and gives only the gradients needed.
+    """
+
+    kind: type[Operation]
+    inputs: tuple[str, ...]
+    options: str
+    """Their part of the schema. The names are keywords of `make`, which gets a list of one item as that item."""
+    make: Callable[..., Operation] | None = None
+    """By default, `kind`."""
+    updates: tuple[str, ...] = ()
+    """The inputs that forward changes in place."""
+    needs_y: bool = False
+    saves: bool = True
+    """False if these options leave all of `saved` None."""
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
+    """For each input whose values backward never reads, the result to pass instead, so that it need not be kept."""
+    reserve_estimate: reserve.Estimate | None = None
+    """For an opaque reserve, which must be all that is saved."""
+
+    @functools.cached_property
+    def hosted(self) -> tuple[str, ...]:
+        """The inputs that may be lists, or tensors on the CPU."""
+        return tuple(name for name in self.inputs if name in self.kind._host_names and name != "seed")
+
+    @functools.cached_property
+    def saved(self) -> tuple[str, ...]:
+        return self.kind._Saved._fields if self.saves else ()
+
+    def output(self, *arguments: Any) -> Any:
+        return self._run(self._output, arguments)
+
+    def forward(self, *arguments: Any) -> Any:
+        y, saved = self._run(self._forward, arguments)
+        return (y, *saved) if self.saved else y
+
+    def backward(self, needs: Sequence[bool], dy: Any, y: Any, *rest: Any) -> list[Any]:
+        count = len(self.saved)
+        names = self._names(needs)
+        grads = self._run(self._backward, rest[count:], names, dy, y, rest[:count])
+        return [getattr(grads, name) for name in names]
+
+    def fake_output(self, *arguments: Any) -> Any:
+        op, specs = self._described(arguments)
+        return _empty(op.infer(**specs), arguments[0])
+
+    def fake_forward(self, *arguments: Any) -> Any:
+        op, specs = self._described(arguments)
+        y, saved = op.infer_forward(**specs)
+        if self.reserve_estimate:
+            saved = (byte_spec(reserve.room_size(self.reserve_estimate, op, specs)),)
+        return tuple(_empty(spec, arguments[0]) for spec in (y, *saved)) if self.saved else _empty(y, arguments[0])
+
+    def fake_backward(self, needs: Sequence[bool], dy: Any, y: Any, *rest: Any) -> list[Any]:
+        op, specs = self._described(rest[len(self.saved) :])
+        grads = op.infer_backward(**specs)
+        return [_empty(getattr(grads, name), dy) for name in self._names(needs)]
+
+    def _names(self, needs: Sequence[bool]) -> list[str]:
+        return [name for name, is_needed in zip(self.inputs, needs, strict=True) if is_needed]
+
+    def _options(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        """With the flags, except `warn_only`."""
+        given = arguments[len(self.inputs) + len(self.hosted) : -1]
+        return tuple([tuple(value) if isinstance(value, list) else value for value in given])
+
+    def _run(self, call: Callable[..., Any], arguments: Sequence[Any], *more: Any) -> Any:
+        inputs = dict(zip(self.inputs, arguments, strict=False))
+        for position, name in enumerate(self.hosted, len(self.inputs)):
+            if inputs[name] is None:
+                inputs[name] = arguments[position]
+            elif inputs[name].is_cpu:
+                inputs[name] = inputs[name].tolist()
+        options = self._options(arguments)
+        try:
+            return call(_operation(self, options), inputs, *more)
+        except NotSupportedError as error:
+            if not arguments[-1]:
+                raise
+            result = call(_operation(self, (*options[:-3], False, *options[-2:])), inputs, *more)
+            warnings.warn(f"{error}; as warn_only is set, a nondeterministic route ran instead", stacklevel=2)
+            return result
+
+    def _output(self, op: Operation, inputs: dict[str, Any]) -> Any:
+        y = op(**inputs)
+        self._note_updates(inputs)
+        return y
+
+    def _forward(self, op: Operation, inputs: dict[str, Any]) -> tuple[Any, Any]:
+        if self.reserve_estimate:
+            first = inputs[self.inputs[0]]
+            room_size, size = reserve.sizes(self.reserve_estimate, op, inputs, first.get_device())
+            room = first.new_empty(room_size, dtype=torch.uint8)
+            return op.forward(**inputs, saved=(room[:size],) if size <= room_size else None)[0], (room,)
+        results = op.forward(**inputs)
+        self._note_updates(inputs)
+        return results
+
+    def _backward(self, op: Operation, inputs: dict[str, Any], needs: list[str], dy: Any, y: Any, saved: Any) -> Any:
+        if self.reserve_estimate:
+            room_size, size = reserve.sizes(self.reserve_estimate, op, inputs, dy.get_device())
+            saved = (saved[0][:size],) if size <= room_size else op.forward(**inputs)[1]
+        return op.backward(dy, **inputs, y=y, saved=saved, needs=needs)
+
+    def _note_updates(self, inputs: dict[str, Any]) -> None:
+        if self.updates:
+            torch.autograd.graph.increment_version([inputs[name] for name in self.updates if inputs[name] is not None])
+
+    def _described(self, arguments: Sequence[Any]) -> tuple[Operation, dict[str, Any]]:
+        """Lengths and labels whose values are unknown count as device arrays, of which only the shape is checked."""
+        specs: dict[str, Any] = {
+            name: TensorSpec(tensor.shape, INT32 if name in self.hosted else tensor.dtype, tensor.stride())
+            for name, tensor in zip(self.inputs, arguments, strict=False)
+            if tensor is not None
+        }
+        for name, values in zip(self.hosted, arguments[len(self.inputs) :], strict=False):
+            if values is not None:
+                specs[name] = TensorSpec((len(values),), INT32)
+        return _operation(self, self._options(arguments)), specs
+
+
+@functools.lru_cache(maxsize=1024)
+def _operation(kernels: Kernels, options: tuple[Any, ...]) -> Operation:
+    names = [item.split()[1] for item in f"{kernels.options}, {flags.SCHEMA}".split(",")]
+    values = [value[0] if isinstance(value, tuple) and len(value) == 1 else value for value in options]
+    return (kernels.make or kernels.kind)(**dict(zip(names, values, strict=False)))
+
+
+def _empty(spec: TensorSpec, like: torch.Tensor) -> torch.Tensor:
+    return torch.empty_strided(spec.shape, spec.strides, dtype=getattr(torch, spec.dtype.name), device=like.device)

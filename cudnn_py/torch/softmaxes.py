@@ -1,0 +1,37 @@
+"""Softmax and its logarithm."""
+
+from __future__ import annotations
+
+import warnings
+
+import torch
+
+from cudnn_py.ops.softmax.operation import Softmax
+from cudnn_py.torch import autocast, flags
+from cudnn_py.torch.adapter import CustomOp
+from cudnn_py.torch.kernels import Kernels
+
+_SOFTMAX = CustomOp("softmax", Kernels(Softmax, ("x",), "int axis, bool log", needs_y=True, stand_ins={"x": "y"}))
+
+
+def softmax(
+    input: torch.Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: torch.dtype | None = None
+) -> torch.Tensor:
+    """As `torch.nn.functional.softmax`, whose output is contiguous."""
+    return _softmax(input, dim, _stacklevel, dtype, False)
+
+
+def log_softmax(
+    input: torch.Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: torch.dtype | None = None
+) -> torch.Tensor:
+    """As `torch.nn.functional.log_softmax`, whose output is contiguous."""
+    return _softmax(input, dim, _stacklevel, dtype, True)
+
+
+def _softmax(input: torch.Tensor, dim: int | None, level: int, dtype: torch.dtype | None, log: bool) -> torch.Tensor:
+    if dim is None:
+        dim = 0 if input.dim() in (0, 1, 3) else 1
+        if not torch.compiler.is_compiling():
+            warnings.warn(f"dim is None, which PyTorch has deprecated; here it means dim={dim}", stacklevel=level)
+    x = autocast.to_float32(input)[0] if dtype is None else input.to(dtype)
+    return _SOFTMAX(x.contiguous(), dim, log, *flags.other)
