@@ -35,6 +35,7 @@ def indices(function: str, name: str, value: Any) -> tuple[Any, list[Any] | None
         return None, None if value is None else listed(value)
     if value.is_floating_point() or value.is_complex() or value.dtype == torch.bool:
         raise BadParamError(f"{function}: {name} is {value.dtype}, but must hold integers")
+    value = value if value.dim() else value.unsqueeze(0)
     return value if value.is_cpu else value.to(torch.int32).contiguous(), None
 
 

@@ -26,6 +26,8 @@ _TRAINING = CustomOp(
         stand_ins={"running_mean": "mean", "running_var": "inv_std"},
     ),
 )
+# Inductor fails on a mutating operation that is given nothing to mutate.
+_UNTRACKED = CustomOp("batch_norm_untracked", Kernels(BatchNorm, _INPUTS[:3], "float eps"))
 _INFERENCE = CustomOp(
     "batch_norm_inference", Kernels(BatchNorm, _INPUTS, "float eps", partial(BatchNorm, training=False))
 )
@@ -48,7 +50,9 @@ def batch_norm(
 ) -> torch.Tensor:
     """As `torch.nn.functional.batch_norm`. Training updates the running statistics in place."""
     x = input.flatten(4) if input.dim() > 5 else input
-    if training:
+    if training and running_mean is None and running_var is None:
+        y = _UNTRACKED(x, weight, bias, eps, *flags.other)
+    elif training:
         y = _TRAINING(x, weight, bias, running_mean, running_var, momentum, eps, *flags.other)
     else:
         y = _INFERENCE(x, weight, bias, running_mean, running_var, eps, *flags.other)
