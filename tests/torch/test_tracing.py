@@ -1,0 +1,233 @@
+"""What needs no GPU: signatures, fake kernels, tracing and refusals."""
+
+import inspect
+
+import pytest
+
+import cudnn_py as dnn
+from tests.torch.cases import CASES, Calls, Model, batch_for_model, differentiable, each, functional, ours, torch
+
+pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
+KERNELS = {
+    value.forward: value.kernels
+    for name in ours.__all__
+    for value in getattr(ours, name).__globals__.values()
+    if isinstance(value, ours.adapter.CustomOp)
+}
+
+
+def meta(*shape, **keywords):
+    return torch.empty(shape, device="meta", **keywords)
+
+
+def layout(tensor):
+    strides = [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
+    return tensor.shape, tensor.dtype, strides if tensor.numel() else None
+
+
+def their_parameters(name):
+    """(name, default, whether it is keyword-only). For a built-in function, they come from its schema."""
+    function = functional._max_pool2d if name == "max_pool2d" else getattr(functional, name)
+    if inspect.isfunction(function):
+        return parameters(function)
+    packet = getattr(torch.ops.aten, name)
+    found = []
+    for item in getattr(packet, packet.overloads()[0])._schema.arguments:
+        default = item.default_value if item.has_default_value() else inspect.Parameter.empty
+        if isinstance(default, list):
+            default = default[0] if default else None
+        found.append(("input" if item.name == "self" else item.name, default, item.kwarg_only))
+    return found
+
+
+def parameters(function):
+    return [(p.name, p.default, p.kind is p.KEYWORD_ONLY) for p in inspect.signature(function).parameters.values()]
+
+
+@pytest.mark.parametrize("name", sorted(set(ours.__all__) - {"multi_head_attention"}))
+def test_signatures_are_those_of_the_namesakes(name):
+    assert parameters(getattr(ours, name)) == their_parameters(name)
+
+
+@each(CASES)
+def test_fake_results_are_laid_out_as_pytorchs(case):
+    args, keywords = case.make("cpu")
+    expected = case.theirs(*args, **keywords)
+    args, keywords = case.make("meta")
+    with torch.no_grad():
+        assert layout(case.ours(*args, **keywords)) == layout(expected)
+    y = case.ours(*args, **keywords)
+    assert layout(y) == layout(expected)
+    inputs = differentiable(args, keywords)
+    grads = torch.autograd.grad(y, inputs, torch.empty_like(y))
+    assert [(grad.shape, grad.dtype) for grad in grads] == [(x.shape, x.dtype) for x in inputs]
+
+
+@each(CASES)
+def test_each_case_plans_and_its_reserve_has_room(case, described):
+    args, keywords = case.make("cpu")
+    with Calls() as calls, pytest.raises(dnn.NotSupportedError, match="the tensors are on the CPU"):
+        case.ours(*args, **keywords)
+    ((forward, arguments),) = calls.found
+    kernels = KERNELS[forward]
+
+    def check(op, inputs):
+        specs = {
+            k: dnn.TensorSpec(v.shape, v.dtype, v.stride()) if torch.is_tensor(v) else v for k, v in inputs.items()
+        }
+        assert op.is_supported(**specs, device=described, backward=True) is not False
+        if case.function == "max_pool2d" or (case.function == "multi_head_attention" and case.dtype.itemsize == 2):
+            room = kernels.fake_forward(*arguments)[1]
+            assert op.plan_forward(**specs, device=described).saved.reserve.size <= room.numel()
+
+    kernels._run(check, arguments)
+
+
+@each(CASES)
+def test_each_case_traces_whole_with_symbolic_sizes(case):
+    torch.compiler.reset()
+    args, keywords = case.make("meta")
+    compiled = torch.compile(case.ours, backend="eager", fullgraph=True, dynamic=True)
+    assert layout(compiled(*args, **keywords)) == layout(case.ours(*args, **keywords))
+
+
+def test_only_what_is_needed_is_computed():
+    x, weight = meta(2, 3, 5, 5), meta(4, 3, 3, 3, requires_grad=True)
+    with Calls() as calls:
+        ours.conv2d(x, weight.detach())
+        ours.conv2d(x, weight, meta(4)).sum().backward()
+    assert [op._opname for op, _ in calls.found] == ["convolution", "convolution_forward", "convolution_backward"]
+    assert calls.found[2][1][0] == [False, True, False]
+
+
+def test_backward_keeps_the_flags_of_forward(monkeypatch):
+    x = meta(2, 3, 5, 5, requires_grad=True)
+    with Calls() as calls:
+        for flag, value in (("deterministic", True), ("benchmark", True), ("allow_tf32", False)):
+            monkeypatch.setattr(torch.backends.cudnn, flag, value)
+        y = ours.conv2d(x, meta(4, 3, 3, 3))
+        monkeypatch.undo()
+        y.sum().backward()
+        ours.conv2d(x, meta(4, 3, 3, 3))
+    assert calls.argument("deterministic") == calls.argument("autotune") == [True, True, False]
+    assert calls.argument("allow_tf32") == [False, False, True]
+
+
+def test_attention_follows_the_matmul_flag(set_flag):
+    q = meta(1, 1, 4, 8)
+    with Calls() as calls:
+        ours.scaled_dot_product_attention(q, q, q)
+        set_flag(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+        ours.scaled_dot_product_attention(q, q, q)
+    assert calls.argument("allow_tf32") == [False, True]
+
+
+@pytest.mark.parametrize("warn_only", [False, True])
+def test_a_refusal_of_determinism_is_a_warning_only_on_request(warn_only):
+    torch.use_deterministic_algorithms(True, warn_only=warn_only)
+    try:
+        with Calls() as calls:
+            ours.softmax(meta(3, requires_grad=True), 0)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    ((forward, arguments),) = calls.found
+
+    def call(op, inputs):
+        if op.deterministic:
+            raise dnn.NotSupportedError("no engine")
+
+    with pytest.warns(match="no engine.*warn_only") if warn_only else pytest.raises(dnn.NotSupportedError):
+        KERNELS[forward]._run(call, arguments)
+
+
+def test_compiled_code_follows_a_changed_flag(set_flag):
+    convolve = torch.compile(lambda x: ours.conv2d(x, x), backend=lambda graph, _: spy(graph), fullgraph=True)
+    seen = []
+
+    def spy(graph):
+        def run(*args):
+            with Calls() as calls:
+                result = graph(*args)
+            seen.extend(calls.argument("allow_tf32"))
+            return result
+
+        return run
+
+    for precision in ("tf32", "ieee", "tf32"):
+        set_flag(torch.backends.cudnn.conv, "fp32_precision", precision)
+        convolve(meta(2, 2, 3, 3))
+    assert seen == [True, False, True]
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_a_model_compiles_once_for_every_batch_size(training):
+    from torch._dynamo.testing import CompileCounterWithBackend
+
+    torch.compiler.reset()
+    counter, model = CompileCounterWithBackend("aot_eager"), Model(ours).double().to("meta").train(training)
+    compiled = torch.compile(model, backend=counter, fullgraph=True)
+    for size in (3, 5, 64):
+        batch = [tensor.to("meta") for tensor in batch_for_model(size, "meta")]
+        for tensor in batch:
+            torch._dynamo.mark_dynamic(tensor, 0)
+        compiled(*batch).backward()
+    assert counter.frame_count == 1 and all(parameter.grad is not None for parameter in model.parameters())
+
+
+def test_a_model_exports_with_a_dynamic_batch():
+    batch = {0: torch.export.Dim("batch", min=2)}
+    program = torch.export.export(Model(ours).double(), batch_for_model(3, "cpu"), dynamic_shapes=[batch] * 4)
+    targets = [str(node.target) for node in program.graph.nodes]
+    assert len([target for target in targets if target.startswith("cudnn_py.")]) == len(ours.__all__)
+
+
+def test_running_statistics_may_change_before_backward():
+    x, mean, var = meta(4, 3, requires_grad=True), meta(3), meta(3)
+    y = ours.batch_norm(x, mean, var, training=True).relu_()
+    mean.add_(1)
+    y.sum().backward()
+
+
+def test_other_derivatives_raise():
+    x = meta(4, 3, requires_grad=True)
+    (dx,) = torch.autograd.grad(ours.layer_norm(x, [3]), x, meta(4, 3), create_graph=True)
+    with pytest.raises(dnn.NotSupportedError, match="no second derivatives"):
+        (dx + x).sum().backward()
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(dnn.NotSupportedError, match="no forward-mode"):
+        ours.softmax(torch.autograd.forward_ad.make_dual(meta(3), meta(3)), 0)
+    with pytest.raises(dnn.NotSupportedError, match="running_mean requires a gradient"):
+        ours.batch_norm(x, meta(3, requires_grad=True), meta(3)).sum().backward()
+
+
+def test_softmax_chooses_a_missing_dim_as_pytorch_does():
+    with Calls() as calls, pytest.warns(UserWarning, match="dim is None"):
+        for rank in range(5):
+            ours.softmax(meta(*[2] * rank))
+    assert calls.argument("axis") == [0, 0, 1, 0, 1]
+
+
+IMAGE, KERNEL, HEADS, STEPS = meta(2, 3, 8, 8), meta(4, 3, 3, 3), meta(2, 4, 5, 8), meta(5, 2, 4)
+
+
+@pytest.mark.parametrize(
+    ("function", "args", "kind", "message"),
+    [
+        ("max_pool2d", (IMAGE, 2, 2, 0, 1, False, True), dnn.NotSupportedError, "return_indices is True"),
+        ("max_pool2d", (IMAGE, 2, 2, 0, 2), dnn.NotSupportedError, "dilation is 2"),
+        ("avg_pool2d", (meta(3, 3), 2), dnn.BadParamError, "must have 4 axes, or 3"),
+        ("conv2d", (IMAGE, KERNEL, None, 2, "same"), dnn.BadParamError, "needs a stride of 1"),
+        ("conv2d", (IMAGE, KERNEL, None, 1, "full"), dnn.BadParamError, "padding is 'full'"),
+        ("conv2d", (IMAGE, KERNEL.half()), dnn.BadParamError, "weight is float16"),
+        ("batch_norm", (IMAGE, None, None), dnn.BadParamError, "running_mean is None"),
+        ("layer_norm", (IMAGE, [7]), dnn.BadParamError, "normalized_shape is"),
+        ("scaled_dot_product_attention", (HEADS, *[HEADS[:, :2]] * 2), dnn.BadParamError, "unless enable_gqa"),
+        ("scaled_dot_product_attention", (HEADS, *[meta(3, 4, 5, 8)] * 2), dnn.BadParamError, "batch axes"),
+        ("ctc_loss", (STEPS, meta(2, 2), [5, 5], [2, 2]), dnn.BadParamError, "must hold integers"),
+        ("ctc_loss", (STEPS, meta(2, 2).int(), [5], [2, 2]), dnn.BadParamError, "a batch of 2"),
+        ("multi_head_attention", (*[STEPS] * 3, 3, *[None] * 4), dnn.BadParamError, "num_heads is 3"),
+        ("multi_head_attention", (*[STEPS] * 3, 2, *[meta(4, 12), None] * 2), dnn.BadParamError, r"need \(12, 4\)"),
+    ],
+)
+def test_refusals_name_the_cause(function, args, kind, message):
+    with pytest.raises(kind, match=message):
+        getattr(ours, function)(*args)

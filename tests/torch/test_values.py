@@ -1,0 +1,202 @@
+"""On a GPU: values and gradients beside PyTorch's in float64, and PyTorch's own checks of custom operations."""
+
+import gc
+
+import pytest
+
+from tests.helpers import assert_close, host
+from tests.torch.cases import BASIC, CASES, Calls, Model, batch_for_model, differentiable, each, ours, tensors, torch
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.usefixtures("torch", "true_float32"),
+    pytest.mark.filterwarnings("ignore:Using padding='same'"),
+]
+LAID_OUT = {name: CASES[name] for name in ("batch_norm-last", "conv2d-last", "max_pool2d-last", "multi_head-half")}
+
+
+@pytest.fixture
+def true_float32(set_flag):
+    set_flag(torch.backends.cudnn.conv, "fp32_precision", "ieee")
+
+
+def results(function, args, keywords):
+    """The output, the gradients, and the inputs as they were left."""
+    y = function(*args, **keywords)
+    dy = torch.randn(y.shape, generator=torch.Generator().manual_seed(1)).bfloat16().to(y)
+    return [y, *torch.autograd.grad(y, differentiable(args, keywords), dy), *tensors(args, keywords)]
+
+
+@each(CASES)
+def test_values_and_gradients(case):
+    expected = results(case.theirs, *case.make("cpu", torch.float64))
+    found = results(case.ours, *case.make("cuda"))
+    for number, (mine, theirs) in enumerate(zip(found, expected, strict=True)):
+        assert mine.shape == theirs.shape
+        assert_close(mine, host(theirs), case.dtype, f"result {number}")
+    args, keywords = case.make("cuda")
+    with torch.no_grad():
+        assert_close(case.ours(*args, **keywords), host(expected[0]), case.dtype, "the output alone")
+
+
+@each(BASIC)
+def test_gradcheck(case):
+    args, keywords = case.make("cuda")
+
+    def function(*args):
+        if case.function == "ctc_loss":  # as in PyTorch, its gradient is right only through a log-softmax
+            args = args[0].log_softmax(-1), *args[1:]
+        return case.ours(*args, **keywords)
+
+    assert torch.autograd.gradcheck(function, args, nondet_tol=1e-12)
+
+
+@each(BASIC | LAID_OUT | {"attention-half": CASES["attention-half"]})
+def test_opcheck(case):
+    with Calls() as calls:
+        results(case.ours, *case.make("cuda"))
+    (forward, inputs), (backward, others) = (
+        (op, tuple(x.detach() if torch.is_tensor(x) else x for x in args)) for op, args in calls.found
+    )
+    # A reserve has unwritten bytes, so forward's results are compared only through the whole operation.
+    torch.library.opcheck(forward, inputs, test_utils=("test_schema", "test_faketensor"))
+    torch.library.opcheck(backward, others)
+    whole = getattr(torch.ops.cudnn_py, forward._opname.removesuffix("_forward")).default
+    needs = [*others[0], *[False] * (len(inputs) - len(others[0]))]
+    torch.library.opcheck(whole, [x.requires_grad_() if need else x for x, need in zip(inputs, needs, strict=True)])
+
+
+@each(BASIC)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16], ids=str)
+def test_autocast_gives_pytorchs_types(case, dtype):
+    args, keywords = case.make("cuda", dtype)
+    mode = torch._subclasses.FakeTensorMode()
+    args = [mode.from_tensor(x.detach()) if torch.is_tensor(x) else x for x in args]
+    with mode, torch.autocast("cuda", torch.float16):
+        found = case.ours(*args, **keywords).dtype
+        # PyTorch's CTC loss is on no list, and has no kernel for half types.
+        assert found == (dtype if case.function == "ctc_loss" else case.theirs(*args, **keywords).dtype)
+
+
+@each({name: CASES[name] for name in ("conv2d-last", "multi_head-half", "log_softmax-half")})
+def test_autocast_values(case):
+    expected = results(case.theirs, *case.make("cpu", torch.float64))
+    found = results(torch.autocast("cuda", torch.float16)(case.ours), *case.make("cuda", torch.float32))
+    assert found[0].dtype == (torch.float32 if case.function == "log_softmax" else torch.float16)
+    for mine, theirs in zip(found, expected, strict=True):
+        assert_close(mine, host(theirs), "float16")
+
+
+@each({name: CASES[name] for name in ("conv2d-last", "attention-half", "max_pool2d-last")})
+def test_deterministic_algorithms_repeat_their_bits(case):
+    torch.use_deterministic_algorithms(True)
+    try:
+        first, second = (results(case.ours, *case.make("cuda")) for _ in range(2))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert all(map(torch.equal, first, second))
+
+
+def test_benchmark_and_tf32_give_right_values(set_flag):
+    set_flag(torch.backends.cudnn, "benchmark", True)
+    set_flag(torch.backends.cudnn.conv, "fp32_precision", "tf32")
+    case = CASES["conv2d-last-weight"]
+    expected = results(case.theirs, *case.make("cpu", torch.float64))
+    for mine, theirs in zip(results(case.ours, *case.make("cuda", torch.float32)), expected, strict=True):
+        assert_close(mine, host(theirs), "float16")  # which has as many digits as TF32
+
+
+def test_training_bumps_the_versions_of_the_running_statistics():
+    (x, mean, var, *_), _ = CASES["batch_norm"].make("cuda")
+    for training, given in ((True, x), (True, x.detach()), (False, x)):
+        before = mean._version, var._version
+        ours.batch_norm(given, mean, var, training=training)
+        assert (mean._version > before[0], var._version > before[1]) == (training, training)
+
+
+@each({name: CASES[name] for name in ("attention-half", "multi_head-half")})
+def test_dropout_follows_pytorchs_generator(case):
+    def dropping(*args, **keywords):
+        return case.ours(*args, **keywords, dropout_p=0.5)
+
+    def checkpointed(*args, **keywords):
+        return torch.utils.checkpoint.checkpoint(dropping, *args, **keywords, use_reentrant=False)
+
+    torch.manual_seed(0)
+    first, second = (results(dropping, *case.make("cuda")) for _ in range(2))
+    assert not torch.equal(first[0], second[0])
+    torch.manual_seed(0)
+    for again, before in zip(results(checkpointed, *case.make("cuda")), first, strict=True):
+        assert_close(again, host(before), case.dtype)
+
+
+def capture(work):
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        work()
+    gc.collect()  # freeing an earlier test's array may wait for the GPU, which no capture survives
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph, stream=stream):
+        outputs = work()
+    return graph, outputs
+
+
+def test_a_captured_dropout_draws_anew():
+    case = CASES["attention-half"]
+    args, keywords = case.make("cuda")
+    graph, y = capture(lambda: case.ours(*args, **keywords, dropout_p=0.5).detach())
+    graph.replay()
+    first = y.clone()
+    graph.replay()
+    assert y.isfinite().all() and not torch.equal(first, y)
+
+
+def step(model, function, batch):
+    loss = function(*batch)
+    return [loss.detach(), *torch.autograd.grad(loss, list(model.parameters())), *model.buffers()]
+
+
+def assert_same_step(found, stock, batch):
+    expected = step(stock, stock, [tensor.cpu() for tensor in batch])
+    for number, (mine, theirs) in enumerate(zip(found, expected, strict=True)):
+        assert_close(mine, host(theirs), "float64", f"result {number}")
+
+
+def test_a_captured_step_follows_new_data():
+    model, batch = Model(ours).double().cuda(), batch_for_model(3, "cuda")
+    graph, found = capture(lambda: step(model, model, batch))
+    model.load_state_dict(Model().state_dict())
+    batch[0].neg_()
+    graph.replay()
+    assert_same_step(found, Model().double(), batch)
+
+
+@pytest.mark.parametrize("sizes", [(3,), (3, 5)], ids=["static", "dynamic"])
+def test_inductor_compiles_a_model_once(sizes):
+    from torch._dynamo.testing import CompileCounterWithBackend
+
+    torch.compiler.reset()
+    counter, model, stock = CompileCounterWithBackend("inductor"), Model(ours).double().cuda(), Model().double()
+    compiled = torch.compile(model, backend=counter, fullgraph=True)
+    for size in sizes:
+        batch = batch_for_model(size, "cuda")
+        for tensor in batch if len(sizes) > 1 else ():
+            torch._dynamo.mark_dynamic(tensor, 0)
+        with torch._inductor.config.patch(compile_threads=1):
+            assert_same_step(step(model, compiled, batch), stock, batch)
+    assert counter.frame_count == 1
+
+
+def test_inductor_compiles_batch_norm_and_dropout_without_gradients():
+    def function(x, mean, var, q):
+        y = ours.batch_norm(ours.batch_norm(x, mean, var, training=True), None, None, training=True)
+        return y, ours.scaled_dot_product_attention(q, q, q, is_causal=True, dropout_p=0.5)
+
+    compiled, q = torch.compile(function, fullgraph=True), CASES["attention-half"].make("cuda")[0][0]
+    mine, theirs = (CASES["batch_norm"].make("cuda")[0][:3] for _ in range(2))
+    with torch.no_grad(), torch._inductor.config.patch(compile_threads=1):
+        (y, first), (expected, _) = compiled(*mine, q), function(*theirs, q)
+        for found, wanted in zip((y, *mine), (expected, *theirs), strict=True):
+            assert_close(found, host(wanted), "float64")
+        assert not torch.equal(first, compiled(*mine, q)[1])
