@@ -107,13 +107,13 @@ def time_kernels(row: Row, sides: Sides, expected: Sequence[Any], repeats: int =
     for name, make in sides.items():
         with attempt(row, name):
             side = make()
-            graph, returned = _captured(side.call, repeats)
+            graph, returned = capture(side.call, repeats)
             results = _results(side, returned)
             _poison(results)
             graph.replay()
             check(side.read(results), side.expected or expected)
             timers[name] = functools.partial(_replay, graph, repeats, keep=(side, results))
-    _alternate(row, timers)
+    alternate(row, timers)
 
 
 def time_host(row: Row, sides: Sides, expected: Sequence[Any]) -> None:
@@ -125,7 +125,7 @@ def time_host(row: Row, sides: Sides, expected: Sequence[Any]) -> None:
             _poison(side.outputs)
             check(side.read(_results(side, side.call())), side.expected or expected)
             timers[name] = functools.partial(_batch, side)
-    _alternate(row, timers)
+    alternate(row, timers)
 
 
 def _results(side: Side, returned: Any) -> list[Any]:
@@ -142,7 +142,7 @@ def _capture_stream() -> Any:
     return torch.cuda.Stream()
 
 
-def _captured(call: Callable[[], Any], repeats: int) -> tuple[Any, Any]:
+def capture(call: Callable[[], Any], repeats: int) -> tuple[Any, Any]:
     stream, graph = _capture_stream(), torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):  # which also restores the current stream if the capture fails
@@ -175,7 +175,7 @@ def _batch(side: Side) -> float:
     return (time.perf_counter() - start) / _HOST_CALLS * 1e6
 
 
-def _alternate(row: Row, timers: Mapping[str, Callable[[], float]]) -> None:
+def alternate(row: Row, timers: Mapping[str, Callable[[], float]]) -> None:
     """Store each side's median. Each round starts one side further on, so that none is always first."""
     names, start = list(timers), time.perf_counter()
     times: dict[str, list[float]] = {name: [] for name in names}

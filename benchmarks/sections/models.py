@@ -10,7 +10,7 @@ from itertools import product
 from typing import Any
 
 import torch
-from harness import DEVICE, _alternate, _captured, attempt
+from harness import DEVICE, alternate, attempt, capture
 from kernel_profile import costliest_kernels
 from report.results import OURS, PYTORCH, Row
 from training import resnet, transformer
@@ -75,7 +75,7 @@ def _measure(model: str, dtype: str, captured: bool, row: Row) -> None:
             row.details[f"losses of {side}"] = [f"{loss:.4f}" for loss in losses[side]]
             _check(losses[side], losses.get(PYTORCH))
             timers[side] = partial(_time, run)
-    _alternate(row, timers)
+    alternate(row, timers)
     if captured:
         for side in timers:
             row.details[f"costliest kernels of {side}"] = costliest_kernels(eager[side])
@@ -90,7 +90,7 @@ def _check(found: Sequence[float], expected: Sequence[float] | None) -> None:
 
 
 def _replaying(run: _Run) -> _Run:
-    graph, loss = _captured(run, 1)
+    graph, loss = capture(run, 1)
 
     def replay() -> Any:
         graph.replay()
