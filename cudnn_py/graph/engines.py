@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
@@ -52,6 +52,8 @@ class Filters(NamedTuple):
     knobs: Knobs | None = None
     hints: Hints = ()
     """Engines with their knobs, to try before the first configuration for which the heuristics chose no knobs."""
+    favourite: tuple[int, Knobs] | None = None
+    """An engine with its knobs, to try first if the heuristics offer it at all."""
 
     @classmethod
     def checked(
@@ -147,7 +149,10 @@ class Search:
         hints = self.filters.hints
         modes = [] if self._only_fallback() else [c.CUDNN_HEUR_MODE_A]
         for mode in (*modes, c.CUDNN_HEUR_MODE_FALLBACK):
-            for candidate in filter(self._passes, map(Candidate, self._ask(graph, mode))):
+            offered: Iterable[Candidate] = map(Candidate, self._ask(graph, mode))
+            if favourite := self.filters.favourite:
+                offered = sorted(offered, key=lambda candidate: (candidate.index, candidate.knobs) != favourite)
+            for candidate in filter(self._passes, offered):
                 if hints and not candidate.knobs:
                     yield from filter(self._passes, self._hinted(graph, hints))
                     hints = ()

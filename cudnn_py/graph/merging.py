@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from cudnn_py.arrays.spec import TensorSpec
 from cudnn_py.graph.structure import Structure, axis_order
 
+MAX_MATRICES, MANY_ROWS = 65535, 128
+
 _RANK = 3
 _COLUMNS, _FEW_COLUMNS = 1024, 8
 
@@ -32,6 +34,8 @@ def merge_axes(graph: Structure) -> Structure:
         return graph  # channels-last is the engine's own layout
     if lead.ndim == _RANK and lead.shape[0] == 1 and lead.strides[2] == 1:
         return graph
+    if _is_best_by_sample(lead, real):
+        return graph
 
     groups: list[list[int]] = []
     for axis in axis_order(lead):
@@ -53,6 +57,14 @@ def merge_axes(graph: Structure) -> Structure:
     if any(size >= 2**31 for index in used for size in tensors[index].spec.shape):
         return graph
     return Structure(tuple(tensors), graph.nodes)
+
+
+def _is_best_by_sample(lead: TensorSpec, real: Sequence[TensorSpec]) -> bool:
+    """With a number for each row, the engine is up to twice as fast on many matrices as on one tall one."""
+    if lead.ndim != _RANK or lead.shape[0] > MAX_MATRICES or lead.shape[1] < MANY_ROWS or lead.shape[2] == 1:
+        return False
+    is_packed = all(spec == TensorSpec(spec.shape, spec.dtype) for spec in real)
+    return is_packed and {spec.shape for spec in real} == {lead.shape, (*lead.shape[:2], 1)}
 
 
 def _continues(outer: int, inner: int, specs: Sequence[TensorSpec], real: Sequence[TensorSpec]) -> bool:

@@ -12,7 +12,7 @@ from cudnn_py.descriptors.launch import require_alignment
 from cudnn_py.errors import BadParamError
 from cudnn_py.graph.compiling import compile_graph
 from cudnn_py.graph.core import GraphCore
-from cudnn_py.graph.engines import Filters, Hints, doubt
+from cudnn_py.graph.engines import Filters, Hints, Knobs, doubt
 from cudnn_py.graph.kernel import Kernel
 from cudnn_py.graph.structure import Structure, TensorEntry
 from cudnn_py.plans import copying, staging
@@ -91,6 +91,7 @@ def record_graph(
     autotune: bool = False,
     max_workspace: int | None = None,
     hints: Hints = (),
+    favourite: tuple[int, Knobs] | None = None,
 ) -> None:
     """Record a launch of the graph on the regions, which are named like its inputs and outputs.
 
@@ -98,7 +99,7 @@ def record_graph(
     """
     structure, scalars = graph._structure(), graph._constants()
     slots = _checked_regions(recorder, structure, regions)
-    filters = Filters(deterministic, allow_tf32, max_workspace, hints=hints)
+    filters = Filters(deterministic, allow_tf32, max_workspace, hints=hints, favourite=favourite)
     if (described := recorder.described) is None:
         kernel = compile_graph(structure, scalars, recorder.handle, filters, autotune)
         _launch(recorder, structure, scalars, kernel, slots)

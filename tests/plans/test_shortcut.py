@@ -28,11 +28,11 @@ def test_the_same_layouts_at_other_alignments_and_overlaps(torch):
 
 
 def test_outputs_that_interleave_without_touching(torch, monkeypatch):
-    for number in range(3):
+    for number in range(2):
         block = torch.randn(8, 3, 16, device="cuda")
         a, b, out = block.unbind(1)
         assert torch.equal(ADD(a, b, out=out), a + b)
-        if number == 1:
+        if not number:
             kept = block
             monkeypatch.setattr(calling, "_checked", None)
     assert kept.data_ptr() != block.data_ptr()
@@ -71,7 +71,7 @@ def test_integer_seeds_share_a_shortcut_and_not_a_mask(torch, monkeypatch):
 
 def test_a_hit_is_one_look_up(torch):
     a = torch.ones(5, 3, device="cuda")
-    ADD(a, a), ADD(a, a)
+    ADD(a, a)
     before = dnn.cache_info()
     dnn.Elementwise(mode="add")(a, a)
     assert dnn.cache_info() == before._replace(plans=before.plans._replace(hits=before.plans.hits + 1))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 from cudnn_py import _checks
-from cudnn_py.arrays.registry import bulk_readers, readers
+from cudnn_py.arrays.registry import array_type, bulk_readers, readers
 from cudnn_py.errors import CudnnError
 from cudnn_py.ops.base import naming, planning
 from cudnn_py.ops.base.contract import Definition
@@ -58,7 +58,9 @@ def perform(
     addresses: list[int] = []
     try:
         try:
-            if inputs and (read_all := bulk_readers.get(type(inputs[0]))) and read_all(inputs, key, addresses):
+            first = type(inputs[0]) if inputs else object
+            read_all = bulk_readers.get(first) or (array_type(first) and bulk_readers.get(first))
+            if read_all and read_all(inputs, key, addresses):
                 arrays += inputs
                 read(others, key, arrays, addresses)
             else:

@@ -77,7 +77,7 @@ def over_data(
     if not (most := min(MAX_ROWS // rows_each, copying.MAX_SPAN // sample)):
         raise NotSupportedError(f"x has samples of {sample:,} elements, which are too large for this route")
     for start, count in copying.pieces(layout.outer, most):
-        shape = (1, count * rows_each, sample // rows_each)
+        shape = (1, count, sample) if is_last else (count, layout.channels, layout.inner)
         with recorder.scope(), Stage(recorder, layout) as stage:
             reads = {name: x and stage.part(x.view(shape, skip=start * sample)) for name, x in data.items()}
             own, skip = ((1, 1, sample), 0) if is_last else ((*shape[:2], 1), start * rows_each)

@@ -8,6 +8,7 @@ from typing import Any
 from cudnn_py.arrays.dtypes import FLOAT64
 from cudnn_py.arrays.spec import TensorSpec
 from cudnn_py.descriptors.batch_norm import MAX_BATCH
+from cudnn_py.graph.merging import MANY_ROWS
 from cudnn_py.ops.base.contract import Route
 from cudnn_py.ops.batch_norm import summed
 from cudnn_py.ops.batch_norm.arguments import BatchNormInputs, Settings
@@ -47,7 +48,8 @@ def for_inference(x: TensorSpec, settings: Settings) -> Sequence[Route]:
     graph = PointwiseInference("graph", settings, layout, routes[0].mode, routes[0].gradient_mode)
     if layout.inner in _SHORT_ROWS:  # the spatial kernel is slowest there
         return _with(routes, graph, x.size >= _LARGE // 4)
-    is_wide = layout.channels >= _MANY_CHANNELS if layout.inner == 1 else layout.inner >= _LONG_ROW
+    shortest = _SHORT_ROWS.start if layout.channels >= MANY_ROWS else _LONG_ROW
+    is_wide = layout.channels >= _MANY_CHANNELS if layout.inner == 1 else layout.inner >= shortest
     return _with(routes, graph, is_wide and x.size >= _LARGE)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from cudnn_py.arrays.dtypes import FLOAT64, DType, compute_type
 from cudnn_py.arrays.view import ALIGNMENT
@@ -15,6 +15,9 @@ from cudnn_py.ops.steps.activating import activation_node
 from cudnn_py.plans.recorder import Recorder, round_up
 from cudnn_py.plans.region import Region
 
+# On Hopper, the heuristics put a configuration for small fused products first. On (8192, 512) @ (512, 512), their third
+# takes two thirds of its time.
+_LARGE_TILES, _LARGE_SIDE, _LARGE_RESULT = (4, (("kernel_cfg", 21),)), 512, 2**22
 _MOST_MATRICES = 65535
 
 
@@ -66,10 +69,16 @@ class Kernel(ABC):
     @abstractmethod
     def record(self, recorder: Recorder, product: Product) -> None: ...
 
-    def _launch(self, recorder: Recorder, graph: Graph, **regions: Region) -> None:
+    def _launch(self, recorder: Recorder, graph: Graph, regions: dict[str, Region], favourite: Any = None) -> None:
         op = self.options
         record_graph(
-            recorder, graph, regions, deterministic=op.deterministic, allow_tf32=op.allow_tf32, autotune=op.autotune
+            recorder,
+            graph,
+            regions,
+            deterministic=op.deterministic,
+            allow_tf32=op.allow_tf32,
+            autotune=op.autotune,
+            favourite=favourite,
         )
 
 
@@ -94,7 +103,10 @@ class MatmulKernel(Kernel):
         if activation is not None:
             result = activation_node(graph, activation, result, out.dtype)
         graph.output("out", result, dtype=out.dtype)
-        self._launch(recorder, graph, **regions)
+        is_fused, (_, rows, terms, columns) = bias is not None or activation is not None, product.sizes
+        is_large = min(rows, terms, columns) >= _LARGE_SIDE and rows * columns >= _LARGE_RESULT
+        suits = is_fused and is_large and self.dtype.itemsize == 2 and recorder.compute_capability == (9, 0)
+        self._launch(recorder, graph, regions, _LARGE_TILES if suits else None)
 
 
 class ConvolutionKernel(Kernel):
@@ -131,7 +143,7 @@ class ConvolutionKernel(Kernel):
         else:
             result = graph.convolution_backward_filter(given["y"], given["x"], regions["w"].shape)
         graph.output(wanted, result, strides=regions[wanted].strides)
-        self._launch(recorder, graph, **regions)
+        self._launch(recorder, graph, regions)
 
 
 # The array that plays each part of the convolution, by whether `a` and `b` are column-major.

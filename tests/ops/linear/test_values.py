@@ -145,3 +145,8 @@ def test_the_pre_activation_may_be_saved_in_any_strides():
 @pytest.mark.parametrize(("x", "outputs", "dtype"), [((4, 700, 32), 24, "float16"), ((3001, 16), 27, "bfloat16")])
 def test_the_bias_gradient_of_many_rows(x, outputs, dtype):
     LinearCase(x, (outputs, x[-1]), (outputs,), dtype).check()
+
+
+@pytest.mark.parametrize("activation", [None, "relu"])
+def test_a_product_large_enough_for_other_tiles(activation):
+    LinearCase((8200, 512), (520, 512), (520,), "bfloat16", activation=activation).check(backward=False)
