@@ -15,7 +15,7 @@ from cudnn_py.runtime import cuda
 CUDA, _CUDA_MANAGED = 2, 13
 
 # cuda.core exports only NumPy's own types, so these go out as unsigned integers and are then relabelled.
-_TYPE_CODES = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}
+TYPE_CODES = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}
 # Where each kind of capsule keeps its type code: 20 bytes into the DLTensor, after any header.
 _TYPE_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 32 + 20}
 
@@ -28,7 +28,7 @@ def export(owner: object, pointer: int, spec: TensorSpec, max_version: tuple[int
     low, high = byte_range(spec)
     if low:
         raise BufferError(f"an array with negative strides {spec.strides} cannot be exported")
-    code = _TYPE_CODES.get(spec.dtype.name)
+    code = TYPE_CODES.get(spec.dtype.name)
     dtype = spec.dtype if code is None else np.dtype(f"u{spec.dtype.itemsize}")
     buffer = Buffer.from_handle(pointer, high, owner=owner)
     view = StridedMemoryView.from_buffer(buffer, spec.shape, spec.strides, dtype=dtype)

@@ -16,6 +16,7 @@ from cuda.core.utils import StridedMemoryView
 
 from cudnn_py.arrays import dlpack, memory
 from cudnn_py.arrays.device_array import DeviceArray
+from cudnn_py.arrays.loan import lend
 from cudnn_py.arrays.registry import HOST, NOWHERE, OWN, ImmutableType, register
 from cudnn_py.arrays.spec import TensorSpec, is_dense, packed
 from cudnn_py.errors import BadParamError, NotSupportedError
@@ -75,13 +76,13 @@ class _Loan(NamedTuple):
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.CUDA, self.device
 
-    def __dlpack__(self, *, stream: int | None = None, max_version: tuple[int, int] | None = None, **_: Any) -> object:
+    def __dlpack__(self, *, stream: int | None = None, **_: Any) -> object:
         ready = cuda.Event(self.stream)
         if stream is None:
             ready.synchronize()
         else:
             ready.hold_back(stream)
-        return dlpack.export(self, self.pointer, self.spec, max_version)
+        return lend(self.pointer, self.spec, self.__dlpack_device__())
 
 
 @functools.partial(jax.jit, static_argnums=1)
