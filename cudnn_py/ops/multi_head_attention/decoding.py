@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from cudnn_py.arrays.dtypes import FLOAT32
+from cudnn_py.errors import NotSupportedError
 from cudnn_py.ops.multi_head_attention.arguments import Extents, MultiHeadAttentionInputs, Settings
+from cudnn_py.ops.multi_head_attention.layout import Layout
 from cudnn_py.ops.multi_head_attention.lengths import Lengths, as_integers
 from cudnn_py.ops.multi_head_attention.schedule import schedule
+from cudnn_py.ops.scaled_dot_product_attention import arguments as attention
 from cudnn_py.ops.unfused.arithmetic import Arithmetic
 from cudnn_py.plans import copying, staging
 from cudnn_py.plans.recorder import Recorder
@@ -17,17 +20,17 @@ from cudnn_py.plans.region import Region
 _LEAST_CAPACITY = 64
 
 
-def capacity(keys: int) -> int:
+def _capacity(keys: int) -> int:
     """The keys that the graphs are built for, which changes seldom while the arrays grow."""
     return max(1 << (keys - 1).bit_length(), _LEAST_CAPACITY)
 
 
-def skips_keys(settings: Settings, inputs: MultiHeadAttentionInputs) -> bool:
+def _skips_keys(settings: Settings, inputs: MultiHeadAttentionInputs) -> bool:
     """Whether a query's keys may start after the first."""
     return inputs.ranges is not None or (settings.window is not None and settings.window[0] is not None)
 
 
-def spans(settings: Settings, extents: Extents, inputs: MultiHeadAttentionInputs) -> list[tuple[int, int]]:
+def _spans(settings: Settings, extents: Extents, inputs: MultiHeadAttentionInputs) -> list[tuple[int, int]]:
     """The start and the count of the keys that each beam sees at `inputs.step`, from host lengths."""
     queries, keys, ranges = schedule(settings, extents, inputs)
     found = []
@@ -37,7 +40,7 @@ def spans(settings: Settings, extents: Extents, inputs: MultiHeadAttentionInputs
     return found
 
 
-def gather(recorder: Recorder, x: Region, seen: Sequence[tuple[int, int]]) -> Region:
+def _gather(recorder: Recorder, x: Region, seen: Sequence[tuple[int, int]]) -> Region:
     """(entries, heads, keys, size) with each entry's span moved to the front, and zeros after it."""
     moved = staging.filled(recorder, x.spec, 0)
     for first, entries, (start, count) in copying.runs(seen):
@@ -46,7 +49,9 @@ def gather(recorder: Recorder, x: Region, seen: Sequence[tuple[int, int]]) -> Re
     return moved
 
 
-def counts(recorder: Recorder, settings: Settings, extents: Extents, queries: Lengths, keys: Lengths, step: int) -> Any:
+def _counts(
+    recorder: Recorder, settings: Settings, extents: Extents, queries: Lengths, keys: Lengths, step: int
+) -> Any:
     """How many keys each beam sees at that step, where none are skipped and some lengths are on the device."""
     right = 0 if settings.causal else settings.window and settings.window[1]
     if right is None:
@@ -57,3 +62,45 @@ def counts(recorder: Recorder, settings: Settings, extents: Extents, queries: Le
         diagonal = math.combine("add", lengths, queries.floats(extents.beams), (1, -1))
         stop = math.combine("max", math.combine("add", diagonal, step + 1), 0)
     return as_integers(recorder, math.combine("min", lengths, stop))
+
+
+def step_of(
+    settings: Settings, extents: Extents, inputs: MultiHeadAttentionInputs, training: bool, on_device: bool
+) -> int | None:
+    """A lone query counts as step 0, unless its mask of dropout must be the one that `forward` draws."""
+    if on_device and _skips_keys(settings, inputs):
+        if inputs.step is not None:
+            raise NotSupportedError("step with ranges or a window's left side needs the lengths on the host")
+        return None
+    is_lone = extents.steps == 1 and not training and not settings.dropout
+    return 0 if is_lone else inputs.step
+
+
+def with_room_to_grow(recorder: Recorder, layout: Layout, x: Region) -> Region:
+    batch, beams, keys, width = x.shape
+    if _capacity(keys) == keys or not recorder.allow_copy:
+        return x
+    larger = recorder.scratch(layout.spec(batch, beams, _capacity(keys), width), x.name)
+    copying.zero(recorder, larger)
+    copying.copy(recorder, x, larger.narrow(2, 0, keys))
+    return larger
+
+
+def step_inputs(
+    recorder: Recorder,
+    settings: Settings,
+    extents: Extents,
+    inputs: MultiHeadAttentionInputs,
+    operands: list[Region],
+    queries: Lengths,
+    keys: Lengths,
+) -> attention.AttentionInputs:
+    q, k, v = operands
+    if queries.on_device or keys.on_device:
+        kv_lengths = _counts(recorder, settings, extents, queries, keys, inputs.step)
+    else:
+        seen = _spans(settings, extents, inputs)
+        kv_lengths = tuple(count for _, count in seen)
+        if _skips_keys(settings, inputs):
+            k, v = (_gather(recorder, x, seen) for x in (k, v))
+    return attention.AttentionInputs(q, k, v, q_lengths=(1,) * q.shape[0], kv_lengths=kv_lengths, seed=inputs.seed)
