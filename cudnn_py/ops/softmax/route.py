@@ -8,12 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-import cudnn_ctypes as c
 from cudnn_py.arrays.dtypes import FLOAT64, DType
 from cudnn_py.arrays.spec import TensorSpec, packed
-from cudnn_py.descriptors.launch import factor
-from cudnn_py.descriptors.tensor import TensorDescriptor
 from cudnn_py.ops.base.contract import OnlyX, Route, required
+from cudnn_py.ops.softmax.calls import record_softmax
 from cudnn_py.ops.steps.layouts import like, memory_order
 from cudnn_py.plans import copying, staging
 from cudnn_py.plans.recorder import Recorder
@@ -81,14 +79,14 @@ class SoftmaxRoute(Route):
             # These kernels add the maximum to the sum's logarithm, which a huge maximum swallows. The result is
             # still x less a number near its maximum, so a second pass mends it.
             x, given = recorder.scratch(y.spec), x
-            self._call(recorder, "cudnnSoftmaxForward", [given], x)
-        self._call(recorder, "cudnnSoftmaxForward", [x], y)
+            self._call(recorder, [given], x)
+        self._call(recorder, [x], y)
 
     def backward(
         self, recorder: Recorder, inputs: OnlyX, dy: Region, y: Region | None, saved: Any, grads: OnlyX
     ) -> None:
         for reads, dx in self._tiles(recorder, like(inputs.x.spec), [required(y), dy], grads.x):
-            self._call(recorder, "cudnnSoftmaxBackward", reads, dx)
+            self._call(recorder, reads, dx)
 
     def _tiles(
         self, recorder: Recorder, spec: TensorSpec, reads: list[Region], out: Region
@@ -112,13 +110,5 @@ class SoftmaxRoute(Route):
                 with recorder.scope(), staging.writable(recorder, target, tile) as result:
                     yield [staging.readable(recorder, part, tile) for part in parts], result
 
-    def _call(self, recorder: Recorder, function: str, reads: list[Region], out: Region) -> None:
-        first, second, third = out.shape
-        if self.by_channel:
-            mode, shape = c.CUDNN_SOFTMAX_MODE_CHANNEL, (first, second, third, 1)
-        else:
-            mode, shape = c.CUDNN_SOFTMAX_MODE_INSTANCE, (first * second, third, 1, 1)
-        algorithm = c.CUDNN_SOFTMAX_LOG if self.log else c.CUDNN_SOFTMAX_ACCURATE
-        tensor, one, zero = TensorDescriptor(shape, self.dtype), factor(1, self.dtype), factor(0, self.dtype)
-        given = [argument for read in reads for argument in (tensor, read)]
-        recorder.call(function, algorithm, mode, one, *given, zero, tensor, out)
+    def _call(self, recorder: Recorder, reads: list[Region], out: Region) -> None:
+        record_softmax(recorder, reads, out, log=self.log, by_channel=self.by_channel)

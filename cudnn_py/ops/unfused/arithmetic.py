@@ -11,17 +11,17 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-import cudnn_ctypes as c
 from cudnn_py.arrays.dtypes import FLOAT64, DType
 from cudnn_py.arrays.spec import TensorSpec, packed
 from cudnn_py.descriptors.activation import ActivationDescriptor, ActivationMode
 from cudnn_py.descriptors.dropout import BlankDropout, DropoutDescriptor
-from cudnn_py.descriptors.launch import Constant, factor
+from cudnn_py.descriptors.launch import Constant
 from cudnn_py.descriptors.op_tensor import OpTensorDescriptor, OpTensorMode
 from cudnn_py.descriptors.reduce_tensor import ReduceTensorDescriptor, ReduceTensorMode
 from cudnn_py.descriptors.tensor import TensorDescriptor
 from cudnn_py.graph.builder import Graph
 from cudnn_py.graph.recording import record_graph
+from cudnn_py.ops.softmax.calls import record_softmax
 from cudnn_py.plans import copying, staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
@@ -133,18 +133,11 @@ class Arithmetic:
     def log_softmax(self, x: Region) -> tuple[Region, Region]:
         """Over the last axis, with the log-sum-exp. With no logarithm to call, that is read off the largest value."""
         rows, logs = (*x.shape[:3], 1), self.new(x.shape)
-        lse, matrix = self.new(rows), (math.prod(rows), x.shape[3], 1, 1)
+        lse = self.new(rows)
         with self.recorder.scope():
             top = self.reduce("max", x, rows)
             centred = self.combine("add", x, top, (1, -1))  # beside a huge score, the sum's logarithm would be lost
-            how, one, none = (
-                (c.CUDNN_SOFTMAX_LOG, c.CUDNN_SOFTMAX_MODE_INSTANCE),
-                factor(1, self.dtype),
-                factor(0, self.dtype),
-            )
-            self.recorder.call(
-                "cudnnSoftmaxForward", *how, one, *_tensor(centred, matrix), none, *_tensor(logs, matrix)
-            )
+            record_softmax(self.recorder, [centred], logs, log=True)
             self.combine("add", top, self.reduce("max", logs, rows), (1, -1), lse)
         return logs, lse
 
