@@ -15,6 +15,7 @@ from harness import Side
 
 import cudnn_ctypes as c
 import cudnn_py as dnn
+from cudnn_py import loader
 from cudnn_py.graph.compiling import compile_graph
 from cudnn_py.graph.engines import Filters
 from cudnn_py.graph.lowering import uid
@@ -28,7 +29,7 @@ def _spec(tensor: Any) -> dnn.TensorSpec:
 
 def _side(name: str, arguments: Sequence[Any], y: Any, owners: object) -> Side:
     """`arguments` are ctypes values. `owners` has to live as long as they are used."""
-    function = dnn.loader.load().cdll[name]  # indexing makes a function object of our own
+    function = loader.load().cdll[name]  # indexing makes a function object of our own
     function.argtypes, function.restype = [type(argument) for argument in arguments], ctypes.c_int
     call = functools.partial(function, *arguments)
     vars(call)["owners"] = owners

@@ -12,6 +12,7 @@ import torch
 from report.results import Results
 
 import cudnn_py as dnn
+from cudnn_py import loader
 from cudnn_py.runtime import cuda
 
 
@@ -22,7 +23,7 @@ def describe(results: Results) -> None:
     results.hardware = {"GPU": torch.cuda.get_device_name(), "CPU": _processor()}
     results.versions = {
         "cudnn_py": dnn.__version__,
-        "cuDNN": ".".join(map(str, dnn.loader.load().version)),
+        "cuDNN": ".".join(map(str, loader.load().version)),
         "PyTorch": str(torch.__version__),
         "CUDA driver": ".".join(map(str, cuda.driver_version())),
         "Python": platform.python_version(),

@@ -1,6 +1,6 @@
 # The public names. `__init__.py` reads this file, and imports each name when it is first used.
 
-from . import loader, raw, reference
+from . import raw, reference
 from .arrays.device_array import DeviceArray
 from .arrays.registry import register_array_type
 from .arrays.spec import TensorSpec
@@ -130,7 +130,6 @@ __all__ = [
     "clear_cache",
     "disable_logging",
     "enable_logging",
-    "loader",
     "raw",
     "reference",
     "register_array_type",

@@ -49,14 +49,17 @@ class DeviceArray:
 
     @property
     def spec(self) -> TensorSpec:
+        """The shape, type and strides, as a `TensorSpec`."""
         return self._spec
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each axis."""
         return self._spec.shape
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements, as a NumPy dtype."""
         return self._spec.dtype
 
     @property
@@ -66,18 +69,22 @@ class DeviceArray:
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self._spec.ndim
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return int(self._spec.size)
 
     @property
     def nbytes(self) -> int:
+        """The bytes that the elements take, without any gaps between them."""
         return int(self._spec.nbytes)
 
     @property
     def device(self) -> int:
+        """The index of its GPU."""
         return self._memory.device
 
     @property

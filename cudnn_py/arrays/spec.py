@@ -72,6 +72,7 @@ class TensorSpec:
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property

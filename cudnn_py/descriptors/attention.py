@@ -43,11 +43,11 @@ class AttentionBufferSizes(NamedTuple):
 class DataGradientsDone:
     """What `backward_data` returns and `backward_weights` takes, since it is wrong in any other order."""
 
-    descriptor: AttentionDescriptor
-    sequences: dict[str, Sequences]
-    weights: Any
-    workspace: Any
-    reserve: Any
+    _descriptor: AttentionDescriptor
+    _sequences: dict[str, Sequences]
+    _weights: Any
+    _workspace: Any
+    _reserve: Any
 
 
 def check_ranges(ranges: object, steps: object) -> list[tuple[int, ...]]:
@@ -152,6 +152,7 @@ class AttentionDescriptor(Owner):
         self._set(**{name: getattr(sizes, name) for name in ("heads", "q_size", "k_size", "v_size", "out_size")})
 
     def buffer_sizes(self, handle: Handle | Launcher, *, training: bool = True) -> AttentionBufferSizes:
+        """The bytes that the calls need. `training=False` sizes them for a `forward` without a reserve."""
         with launching(self, "buffer_sizes", handle) as launch:
             weights, workspace, reserve = (ctypes.c_size_t() for _ in range(3))
             wanted = reserve if _checks.flag("training", training) else None
@@ -284,20 +285,20 @@ class AttentionDescriptor(Owner):
     ) -> None:
         """Write `dweights`, or add to it. `done` is the result of `backward_data`, whose buffers are used again."""
         with launching(self, "backward_weights", handle, stream) as launch:
-            if not isinstance(done, DataGradientsDone) or done.descriptor is not self:
+            if not isinstance(done, DataGradientsDone) or done._descriptor is not self:
                 raise BadParamError("done must be what this descriptor's backward_data returned")
             if not self._sizes.weight_count:
                 raise BadParamError("dweights is asked for, but a layer without projections has no weights")
-            pairs, sizes = self._arguments(launch, done.sequences), self.buffer_sizes(launch)
+            pairs, sizes = self._arguments(launch, done._sequences), self.buffer_sizes(launch)
             launch.call(
                 "cudnnMultiHeadAttnBackwardWeights",
                 self,
                 c.CUDNN_WGRAD_MODE_ADD if _checks.flag("accumulate", accumulate) else c.CUDNN_WGRAD_MODE_SET,
                 *(argument for pair in pairs.values() for argument in pair),
                 sizes.weights,
-                self._weights(launch, "weights", done.weights),
+                self._weights(launch, "weights", done._weights),
                 self._weights(launch, "dweights", dweights, write=True),
-                *self._spaces(launch, sizes, done.workspace, done.reserve),
+                *self._spaces(launch, sizes, done._workspace, done._reserve),
             )
 
     def _require_right_backward(self, q: SeqDataDescriptor) -> None:

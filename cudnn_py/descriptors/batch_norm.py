@@ -113,6 +113,7 @@ class BatchNormDescriptor(Owner):
         return _MODES[self.mode], fused if self.activation else c.CUDNN_BATCHNORM_OPS_BN
 
     def buffer_sizes(self, handle: Handle | Launcher) -> BatchNormBufferSizes:
+        """The bytes that `forward_training` and `backward` need."""
         with launching(self, "buffer_sizes", handle) as launch:
             if self.mode == "per_activation":
                 self._require_batch("per-activation training", "use a spatial mode on (N, C * H * W)")

@@ -107,6 +107,7 @@ class ConvolutionDescriptor(Owner):
             raw.cudnnSetConvolutionMathType(self, math)
 
     def output_shape(self, x: TensorDescriptor, weight: FilterDescriptor) -> tuple[int, ...]:
+        """The shape of `y`."""
         with _checks.within("ConvolutionDescriptor.output_shape"):
             self._open("self", self)
             return self._output_shape(TensorDescriptor._open("x", x), FilterDescriptor._open("weight", weight))

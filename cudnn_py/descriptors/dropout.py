@@ -56,6 +56,7 @@ class DropoutState(DeviceArray):
 
     @property
     def seed(self) -> int:
+        """The integer that the generator started from."""
         return self._seed
 
     def __reduce__(self) -> NoReturn:

@@ -45,6 +45,7 @@ class ReduceTensorDescriptor(Owner):
         self._set(mode=mode, dtype=dtype)
 
     def workspace_size(self, handle: Handle | Launcher, x: TensorDescriptor, y: TensorDescriptor) -> int:
+        """The bytes that `forward` needs."""
         with launching(self, "workspace_size", handle) as launch:
             require_broadcast("y", TensorDescriptor._open("y", y), "x", TensorDescriptor._open("x", x), self.dtype)
             if x.shape == y.shape:

@@ -41,12 +41,12 @@ class RNNBufferSizes(NamedTuple):
 class RNNDataGradientsDone:
     """What `backward_data` returns and `backward_weights` takes, since it is wrong in any other order."""
 
-    descriptor: RNNDescriptor
-    x: Sequences
-    y: Sequences
-    h_0: Any
-    workspace: Any
-    reserve: Any
+    _descriptor: RNNDescriptor
+    _x: Sequences
+    _y: Sequences
+    _h_0: Any
+    _workspace: Any
+    _reserve: Any
 
 
 class _NoDropout(Owner):
@@ -239,9 +239,9 @@ class RNNDescriptor(Owner):
     ) -> None:
         """Add to `dweights`, which cuDNN cannot overwrite. `done` is the result of `backward_data`."""
         with launching(self, "backward_weights", handle, stream) as launch:
-            if not isinstance(done, RNNDataGradientsDone) or done.descriptor is not self:
+            if not isinstance(done, RNNDataGradientsDone) or done._descriptor is not self:
                 raise BadParamError("done must be what this descriptor's backward_data returned")
-            (x_desc, x_data), (y_desc, y_data) = self._pairs(done.x, done.y)
+            (x_desc, x_data), (y_desc, y_data) = self._pairs(done._x, done._y)
             sizes = self._buffer_sizes(launch, x_desc, True)
             launch.call(
                 "cudnnRNNBackwardWeights_v8",
@@ -250,12 +250,12 @@ class RNNDescriptor(Owner):
                 None,
                 x_desc,
                 launch.tensor("x", x_data, x_desc.spec),
-                *self._states(launch, x_desc, "h", "", h_0=done.h_0),
+                *self._states(launch, x_desc, "h", "", h_0=done._h_0),
                 y_desc,
                 launch.tensor("y", y_data, y_desc.spec),
                 sizes.weights,
                 launch.opaque("dweights", dweights, sizes.weights, dtype=self.dtype),
-                *_spaces(launch, sizes, done.workspace, done.reserve),
+                *_spaces(launch, sizes, done._workspace, done._reserve),
             )
 
     def _buffer_sizes(self, launch: Launcher, x: RNNDataDescriptor, training: bool) -> RNNBufferSizes:

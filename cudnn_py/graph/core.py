@@ -44,18 +44,22 @@ class GraphTensor:
 
     @property
     def spec(self) -> TensorSpec:
+        """The shape, type and strides, as a `TensorSpec`."""
         return self._table[self._index].spec
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each axis."""
         return self.spec.shape
 
     @property
     def strides(self) -> tuple[int, ...]:
+        """In elements, not bytes."""
         return self.spec.strides
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements, as a NumPy dtype."""
         return self.spec.dtype
 
     def __repr__(self) -> str:

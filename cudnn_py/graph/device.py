@@ -50,10 +50,12 @@ class DeviceDescription:
         return cls._from({"memoryBusWidth": cuda.call("cuDeviceGetAttribute", width, handle.device), **properties})
 
     def save(self, path: files.PathLike) -> None:
+        """Write the description to a JSON file."""
         files.write(path, _WHAT, json.loads(self._properties))
 
     @classmethod
     def load(cls, path: files.PathLike) -> Self:
+        """Read a file that `save` wrote. This needs no GPU."""
         with _checks.within("DeviceDescription.load"):
             return cls._from(files.read(path, _WHAT))
 

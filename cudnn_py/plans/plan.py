@@ -51,6 +51,7 @@ class Plan:
 
     `route` names the way that cuDNN is used; the names may change between releases. `workspace_size` is in
     bytes and includes every copy, for arrays that have the planned specs and start on 16-byte boundaries.
+    `device` is the index of the GPU that it is for.
     """
 
     def __init__(

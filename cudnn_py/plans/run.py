@@ -39,6 +39,7 @@ class Run:
         self._proven: tuple[Lane, int, Calls, Sequence[memory.Memory]] | None = None
 
     def __call__(self, *, stream: object = None, handle: Handle | None = None) -> Any:
+        """Launch the work, and return `result`. The keywords replace those given to `bind`."""
         try:
             if (proven := self._proven) and handle is None:
                 lane, last, calls, blocks = proven

@@ -1,4 +1,4 @@
-"""Each operation in plain NumPy float64, written for clarity. Tests take their expected values from here."""
+"""Each operation in plain NumPy float64, written for clarity, to compare results with."""
 
 from cudnn_py.reference._activation import activation, activation_backward
 from cudnn_py.reference._attention import multi_head_attention, multi_head_attention_backward

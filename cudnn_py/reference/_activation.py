@@ -51,4 +51,5 @@ def activation(x: ArrayLike, mode: str | None = "relu", coefficient: float | Non
 def activation_backward(
     dy: ArrayLike, x: ArrayLike, mode: str | None = "relu", coefficient: float | None = None
 ) -> XGrads:
+    """The gradient of `activation`."""
     return XGrads(float64(dy) * _value_and_slope(float64(x), mode, coefficient)[1])

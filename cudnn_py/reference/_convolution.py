@@ -113,6 +113,7 @@ def convolution(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, 
 def convolution_backward(
     dy: ArrayLike, x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, **options: Unpack[_Options]
 ) -> ConvolutionGrads:
+    """The gradients of `convolution`."""
     dz, x, weight = float64(dy), float64(x), float64(weight)
     windows = _Windows(x, weight, options)
     if options.get("activation") is not None:
@@ -142,6 +143,7 @@ def convolution_transpose_backward(
     output_padding: _PerAxis = 0,
     **options: Unpack[_Options],
 ) -> ConvolutionGrads:
+    """The gradients of `convolution_transpose`."""
     dz, x, weight = float64(dy), float64(x), float64(weight)
     windows = _Windows(x, weight, options, output_padding)
     if options.get("activation") is not None:

@@ -52,6 +52,7 @@ def elementwise(a: ArrayLike, b: ArrayLike | None = None, *, mode: str = "add") 
 def elementwise_backward(
     dy: ArrayLike, a: ArrayLike, b: ArrayLike | None = None, *, mode: str = "add"
 ) -> ElementwiseGrads:
+    """The gradients of `elementwise`."""
     operands = [float64(x) for x in (a, b) if x is not None]
     grads = []
     for operand, derivative in zip(operands, _MODES[mode][1:], strict=True):

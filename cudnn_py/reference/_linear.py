@@ -32,6 +32,7 @@ def matmul(a: ArrayLike, b: ArrayLike, bias: ArrayLike | None = None, *, activat
 def matmul_backward(
     dy: ArrayLike, a: ArrayLike, b: ArrayLike, bias: ArrayLike | None = None, *, activation: str | None = None
 ) -> MatmulGrads:
+    """The gradients of `matmul`."""
     dy, a, b = float64(dy), float64(a), float64(b)
     if activation is not None:
         dy = _activation.activation_backward(dy, matmul(a, b, bias), activation).x
@@ -53,6 +54,7 @@ def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, *, ac
 def linear_backward(
     dy: ArrayLike, x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, *, activation: str | None = None
 ) -> LinearGrads:
+    """The gradients of `linear`."""
     grads = matmul_backward(dy, x, float64(weight).T, bias, activation=activation)
     return LinearGrads(grads.a, grads.b.T, grads.bias)
 

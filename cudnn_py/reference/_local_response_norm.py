@@ -31,6 +31,7 @@ def local_response_norm(x: ArrayLike, *, size: int, alpha: float = 1e-4, beta: f
 def local_response_norm_backward(
     dy: ArrayLike, x: ArrayLike, *, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> XGrads:
+    """The gradient of `local_response_norm`."""
     x = float64(x)
     base = _base(x, size, alpha, k)
     direct = float64(dy) / base**beta

@@ -109,6 +109,7 @@ def layer_norm_backward(
     normalized_shape: Shape = None,
     eps: float = 1e-5,
 ) -> NormGrads:
+    """The gradients of `layer_norm`."""
     return _trailing(x, scale, bias, normalized_shape, eps).backward(float64(dy))
 
 
@@ -133,6 +134,7 @@ def rms_norm_backward(
     normalized_shape: Shape = None,
     eps: float | None = None,
 ) -> NormGrads:
+    """The gradients of `rms_norm`."""
     return _rms(x, scale, bias, normalized_shape, eps).backward(float64(dy))
 
 
@@ -146,6 +148,7 @@ def group_norm(
 def group_norm_backward(
     dy: ArrayLike, x: ArrayLike, scale: Parameter = None, bias: Parameter = None, *, num_groups: int, eps: float = 1e-5
 ) -> NormGrads:
+    """The gradients of `group_norm`."""
     return _grouped(x, scale, bias, num_groups, eps).backward(float64(dy))
 
 
@@ -157,4 +160,5 @@ def instance_norm(x: ArrayLike, scale: Parameter = None, bias: Parameter = None,
 def instance_norm_backward(
     dy: ArrayLike, x: ArrayLike, scale: Parameter = None, bias: Parameter = None, *, eps: float = 1e-5
 ) -> NormGrads:
+    """The gradients of `instance_norm`."""
     return group_norm_backward(dy, x, scale, bias, num_groups=np.shape(x)[1], eps=eps)

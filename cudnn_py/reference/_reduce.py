@@ -45,6 +45,7 @@ def reduce(x: ArrayLike, *, mode: str = "sum", axes: Axes = None, keepdims: bool
 def reduce_backward(
     dy: ArrayLike, x: ArrayLike, *, mode: str = "sum", axes: Axes = None, keepdims: bool = False
 ) -> XGrads:
+    """The gradient of `reduce`."""
     x = float64(x)
     if not x.size:
         return XGrads(x)

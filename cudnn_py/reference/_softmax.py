@@ -19,6 +19,7 @@ def softmax(x: ArrayLike, *, axis: int = -1, log: bool = False) -> Array:
 
 
 def softmax_backward(dy: ArrayLike, x: ArrayLike, *, axis: int = -1, log: bool = False) -> XGrads:
+    """The gradient of `softmax`."""
     given, shares = np.atleast_1d(float64(dy), softmax(x, axis=axis))
     if not log:
         given = given * shares

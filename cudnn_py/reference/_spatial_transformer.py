@@ -34,6 +34,7 @@ def affine_grid(theta: ArrayLike, *, size: Sequence[int], align_corners: bool = 
 def affine_grid_backward(
     dy: ArrayLike, theta: ArrayLike, *, size: Sequence[int], align_corners: bool = False
 ) -> AffineGridGrads:
+    """The gradient of `affine_grid`."""
     return AffineGridGrads(np.einsum("nhwi,hwj->nij", float64(dy), _points(size, align_corners)))
 
 
@@ -64,6 +65,7 @@ def grid_sample(x: ArrayLike, grid: ArrayLike, *, align_corners: bool = False) -
 def grid_sample_backward(
     dy: ArrayLike, x: ArrayLike, grid: ArrayLike, *, align_corners: bool = False
 ) -> GridSampleGrads:
+    """The gradients of `grid_sample`."""
     image, points, given = float64(x), float64(grid), np.moveaxis(float64(dy), 1, -1)
     pixels = np.moveaxis(image, 1, -1)
     dx, dgrid = np.zeros(pixels.shape), np.zeros(points.shape)

@@ -74,6 +74,7 @@ class Owner:
 
     @property
     def closed(self) -> bool:
+        """Whether it has been closed, after which using it raises `ClosedError`."""
         return self._resource is None
 
     def close(self) -> None:
