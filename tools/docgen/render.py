@@ -1,0 +1,105 @@
+"""The public names as a page for people, and as a list for a test."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from docgen import source
+from docgen.surface import UNNAMED, Entry
+
+Sections = Mapping[str, Sequence[Entry]]
+
+_UNNAMED = [kind.__name__ for kind in UNNAMED]
+_PAGE = f"""# Reference
+
+<!-- Written by tools/gen_docs.py from the docstrings. Edit those. -->
+
+These are all the public names, in `cudnn_py` unless a heading says otherwise. Anything else may change in any release.
+{", ".join(f"`{name}`" for name in _UNNAMED[:-1])} and `{_UNNAMED[-1]}` are bases and results: their
+members are public, but they are not imported by name. An operation's options read back as attributes. Its inputs are
+shown once, as `op(...)`, and serve all its methods.
+"""
+_LIST = """# The public names and signatures, written by tools/gen_docs.py.
+# Programs depend on each line: removing or changing one breaks them, and adding one is a lasting promise.
+"""
+
+
+def _details(entry: Entry) -> list[str]:
+    """What the docstring leaves unsaid."""
+    choices = [
+        f"`{name}` takes {', '.join(map(json.dumps, texts))}."
+        for name, texts in entry.choices.items()
+        if not all(json.dumps(text) in entry.doc for text in texts)
+    ]
+    labels = {"result": "The result has", "items": "Each item has"}
+    tuples = [
+        f"{labels.get(label) or '`' + label.removeprefix('result') + '` has'} {_codes(names)}."
+        for label, names in entry.tuples.items()
+    ]
+    return choices + tuples
+
+
+def _codes(names: Sequence[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _item(entry: Entry, caller: str = "") -> str:
+    name = caller if entry.name == "__call__" else entry.name
+    return f"- `{name}{entry.signature}`: " + " ".join([*entry.doc.split(), *_details(entry)])
+
+
+def _blocks(entry: Entry) -> Iterator[str]:
+    yield f"### {entry.name}"
+    head = [f"`{entry.name}{entry.signature}`"] if entry.signature else []
+    bases = [f"[`{base}`](#{base.lower()})" if not hasattr(builtins, base) else f"`{base}`" for base in entry.bases]
+    yield " ".join(head + ([f"{'extends' if head else 'Extends'} {' and '.join(bases)}."] if bases else []))
+    yield re.sub(r"^>>> (.*)", r"`\1`", entry.doc, flags=re.MULTILINE)
+    items = [f"- {line}" for line in _details(entry)]
+    items += [f"- Attributes: {_codes(entry.attributes)}."] if entry.attributes else []
+    yield "\n".join(items + [_item(member, "run" if entry.name == "Run" else "op") for member in entry.members])
+
+
+def page(sections: Sections) -> str:
+    blocks = [_PAGE.rstrip()]
+    for title, entries in sections.items():
+        blocks.append(f"## {title}")
+        if title.startswith("cudnn_py."):
+            blocks += [ast.get_docstring(source.tree(title)) or "", "\n".join(map(_item, entries))]
+        else:
+            blocks += [block for entry in entries for block in _blocks(entry)]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _lines(prefix: str, entry: Entry) -> Iterator[str]:
+    name = f"{prefix}.{entry.name}"
+    yield name + entry.signature
+    yield from (f"{name} extends {base}" for base in entry.bases)
+    yield from (f"{name} takes {key}={text!r}" for key, texts in entry.choices.items() for text in texts)
+    yield from (f"{name} gives {label} ({', '.join(names)})" for label, names in entry.tuples.items())
+    yield from (f"{name}.{attribute}" for attribute in entry.attributes)
+    for member in entry.members:
+        yield from _lines(name, member)
+
+
+def names(sections: Sections) -> str:
+    """One promise a line. Classes that are not imported by name stand under `(unnamed)`."""
+    lines = [title for title in sections if title.startswith("cudnn_py.")]
+    for title, entries in sections.items():
+        prefix = title if title.startswith("cudnn_py.") else "cudnn_py"
+        lines += [line for each in entries for line in _lines("(unnamed)" if each.name in _UNNAMED else prefix, each)]
+    return _LIST + "\n".join(sorted(lines)) + "\n"
+
+
+def undocumented(sections: Sections) -> list[str]:
+    """An operation's own call needs none, since its class describes the inputs."""
+    found = []
+    for title, entries in sections.items():
+        for entry in entries:
+            found += [] if entry.doc else [f"{title}: {entry.name}"]
+            described = (member for member in entry.members if member.name != "__call__" or not member.tuples)
+            found += [f"{title}: {entry.name}.{member.name}" for member in described if not member.doc]
+    return found
