@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.helpers import ROOT, run_python
+from tests.manual import pages
 
 TRAINING = ROOT / "examples/tiny_framework.py"
 
@@ -62,9 +63,9 @@ def test_the_tiny_framework_learns_the_digits():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    "path", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda path: path.name
+    "path", [page for page in pages.PAGES if pages.blocks(page, "python")], ids=lambda path: path.name
 )
 def test_the_manuals_code_runs(path):
-    blocks = re.findall(r"```python\n(.*?)```", path.read_text(), re.DOTALL)
+    blocks = pages.blocks(path, "python")
     skip_without_imports_of("\n".join(blocks))
     assert run_python(script="\n".join([*blocks, "print('finished')"])).endswith("finished\n")

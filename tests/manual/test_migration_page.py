@@ -57,7 +57,3 @@ def test_the_c_names_exist(pattern):
     assert names and not {
         name for name in names if name not in cudnn_ctypes.PROTOTYPES and not hasattr(cudnn_ctypes, name)
     }
-
-
-def test_the_pages_that_it_links_to_exist():
-    assert not [link for link in re.findall(r"\]\((\w+\.md)", TEXT) if not (PAGE.parent / link).exists()]

@@ -1,0 +1,167 @@
+"""The tables in docs/support.md say what the product answers, with whichever cuDNN is loaded."""
+
+import dataclasses
+import math
+import re
+import types
+import typing
+
+import pytest
+
+import cudnn_py as dnn
+from cudnn_py import TensorSpec, loader
+from cudnn_py.ops.base.operation import Operation
+from cudnn_py.ops.base.planning import plan_cache
+from cudnn_py.ops.scaled_dot_product_attention import limits
+from tests.graph.described import H200
+from tests.helpers import ROOT
+from tests.manual.pages import table
+
+PAGE = ROOT / "docs/support.md"
+HEADER, *ROWS = table(PAGE, "Operations")
+IMAGES, HEADS = (2, 8, 6, 6), (2, 2, 64, 64)
+UNARY = {"neg", "abs", "sqrt", "rsqrt", "reciprocal", "exp", "log", "erf", "floor", "ceil"}
+SAMPLES = {  # the options and the inputs' shapes, where the defaults on IMAGES will not do
+    "AffineGrid": ({"size": (4, 4)}, [(2, 2, 3)]),
+    "Convolution": ({}, [IMAGES, (8, 8, 3, 3)]),
+    "ConvolutionTranspose": ({}, [IMAGES, (8, 8, 3, 3)]),
+    "CTCLoss": ({}, [(4, 2, 5)]),
+    "Elementwise": ({}, [IMAGES, IMAGES]),
+    "GridSample": ({}, [IMAGES, (2, 4, 4, 2)]),
+    "GroupNorm": ({"num_groups": 2}, [IMAGES]),
+    "Linear": ({}, [(16, 32), (8, 32)]),
+    "LocalResponseNorm": ({"size": 3}, [IMAGES]),
+    "Matmul": ({}, [(16, 32), (32, 8)]),
+    "MultiHeadAttention": ({"heads": 2, "q_size": 16}, [(2, 8, 16)] * 3),
+    "Pooling": ({"kernel_size": 2}, [IMAGES]),
+    "RNN": ({"input_size": 8, "hidden_size": 8}, [(4, 2, 8)]),
+    "ScaledDotProductAttention": ({}, [HEADS] * 3),
+}
+
+
+def modes(name, cell):
+    """The options that a row stands for."""
+    if not cell:
+        return [{}]
+    named = set(re.findall(r'"(\w+)"', cell))
+    if not named:
+        listed = {mode for row in ROWS if row[0] == f"`{name}`" for mode in re.findall(r'"(\w+)"', row[1])}
+        named = set(typing.get_args(typing.get_type_hints(getattr(dnn, name))["mode"])) - listed
+    return [{"mode": mode} for mode in sorted(named)]
+
+
+def problem(name, mode, dtype):
+    options, shapes = SAMPLES.get(name, ({}, [IMAGES]))
+    op, keywords = getattr(dnn, name)(**options, **mode), {}
+    inputs = [TensorSpec(shape, dtype) for shape in (shapes[:1] if mode.get("mode") in UNARY else shapes)]
+    if name == "RNN":
+        inputs.append(TensorSpec((sum(map(math.prod, op.weight_shapes.values())),), dtype))
+    elif name == "CTCLoss":
+        inputs += [[[1, 2], [3, 4]], [4, 4], [2, 2]]
+    elif name == "Dropout":  # the size of the generator behind any other seed is known only on a GPU
+        keywords = {"seed": TensorSpec((2,), "int64")}
+    elif name == "ScaledDotProductAttention" and dtype.startswith("float8"):
+        keywords = dict.fromkeys(["q_descale", "k_descale", "v_descale", "out_scale"], TensorSpec((1,), "float32"))
+    return op, inputs, keywords
+
+
+def cells(row):
+    name = row[0].strip("`")
+    for column, expected in zip(HEADER[2:], row[2:], strict=True):
+        for dtype in ["float8_e4m3fn", "float8_e5m2"] if column == "FP8" else [column]:
+            for mode in modes(name, row[1]):
+                yield expected, *problem(name, mode, dtype)
+
+
+def is_inferred(method, inputs, keywords):
+    try:
+        method(*inputs, **keywords)
+    except (dnn.BadParamError, dnn.NotSupportedError):
+        return False
+    return True
+
+
+def test_every_operation_has_a_row():
+    exported = {name: getattr(dnn, name) for name in dnn.__all__}
+    operations = {name for name, kind in exported.items() if isinstance(kind, type) and issubclass(kind, Operation)}
+    assert {row[0].strip("`") for row in ROWS} == operations
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: " ".join(row[:2]))
+def test_infer_takes_the_types_that_are_listed(row):
+    for expected, op, inputs, keywords in cells(row):
+        if expected != "no":
+            assert is_inferred(op.infer, inputs, keywords), (op, inputs)
+        elif is_inferred(op.infer, inputs, keywords):  # then a route refuses the type, before it asks cuDNN
+            with pytest.raises(dnn.NotSupportedError, match=inputs[0].dtype.name):
+                op.plan(*inputs, **keywords, device=dnn.DeviceDescription.load(H200))
+        assert expected != "yes" or is_inferred(op.infer_backward, inputs, keywords), (op, inputs)
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: " ".join(row[:2]))
+def test_the_types_that_are_listed_have_a_route(described, row):
+    for expected, op, inputs, keywords in cells(row):
+        for backward, wanted in ((False, expected != "no"), (True, expected == "yes")):
+            try:
+                answer = op.is_supported(*inputs, **keywords, device=described, backward=backward)
+            except dnn.BadParamError:
+                answer = False
+            assert (answer is not False) == wanted, (op, inputs, backward)
+
+
+def half(*shape):
+    return TensorSpec(shape, "float16")
+
+
+PAGED = {"k": half(4, 2, 32, 64), "v": half(4, 2, 32, 64), "page_table": [[0, 1], [2, 3]], "kv_lengths": [64, 40]}
+RAGGED = {"q": half(128, 2, 64), "q_offsets": [0, 64, 128]}
+BIAS = {"bias": half(1, 1, 64, 64)}
+FUSED = {  # the options and the inputs of each row
+    "half types, with or without `causal=True`": ({"causal": True}, {}),
+    "the gradient of a bias": ({}, BIAS),
+    "paging": ({}, PAGED),
+    "lengths": ({}, {"kv_lengths": [64, 40]}),
+    "ragged batches": ({}, RAGGED),
+    '`causal="bottom_right"`': ({"causal": "bottom_right"}, {"q": half(2, 2, 32, 64)}),
+    "paging with ragged queries": ({}, PAGED | RAGGED),
+    "a window that is not top-left causal": ({"window": (8, 8)}, {}),
+    "a window with a bias, a mask or dropout": ({"causal": True, "window": (8, None)}, BIAS),
+    "`causal` or a window on one query": ({"causal": True}, {"q": half(2, 2, 1, 64)}),
+}
+VERSIONS = {name: tuple(map(int, version.split("."))) for name, version in table(PAGE, "Fused attention")[1:]}
+
+
+def plan_fused(feature, device):
+    options, inputs = FUSED[feature]
+    op, inputs = dnn.ScaledDotProductAttention(route="fused", **options), dict.fromkeys("qkv", half(*HEADS)) | inputs
+    plan_cache.clear()
+    if "gradient" in feature:
+        return op.plan_forward(**inputs, device=device).plan_backward()
+    return op.plan(**inputs, device=device)
+
+
+@pytest.mark.parametrize("feature", VERSIONS)
+def test_fused_attention_has_each_feature_from_its_version(described, feature):
+    if loader.load().version < max(VERSIONS[feature], (9, 10, 2)):
+        pytest.skip("this cuDNN's fused attention is too old, or has a known fault")
+    assert plan_fused(feature, described).route == "fused"
+
+
+@pytest.mark.parametrize("feature", VERSIONS)
+def test_fused_attention_draws_the_line_at_that_version(monkeypatch, feature):
+    """The limits are told of another version than the one loaded, and cuDNN is asked nothing."""
+    monkeypatch.setattr("cudnn_py.graph.recording.doubt", lambda *arguments: "")
+    library, gpu, first = loader.load(), dnn.DeviceDescription.load(H200), VERSIONS[feature]
+
+    def plan_on(version):
+        claimed = dataclasses.replace(library, version=version)
+        monkeypatch.setattr(limits, "loader", types.SimpleNamespace(load=lambda: claimed))
+        try:
+            return plan_fused(feature, gpu)
+        finally:
+            plan_cache.clear()
+
+    assert plan_on(first).route == "fused"
+    if first > (9, 1, 0):
+        with pytest.raises(dnn.NotSupportedError, match=f"needs cuDNN {'.'.join(map(str, first))}"):
+            plan_on((9, first[1] - 1, 0))
