@@ -1,0 +1,1 @@
+"""The differential fuzzer. docs/stress.md describes it."""

@@ -1,0 +1,82 @@
+"""Deciding whether results are right."""
+
+import functools
+
+import ml_dtypes
+import numpy as np
+
+from tests.fuzz import rounding
+from tests.fuzz.expecting import expected
+from tests.helpers import TOLERANCE
+
+_TRIALS = 16
+_SHOWN = 4
+
+
+def _norm(values):
+    """Of the finite elements, without overflow or underflow."""
+    values = abs(values[np.isfinite(values)])
+    top = values.max(initial=0)
+    return float(top * np.linalg.norm(values / top)) if top else 0.0
+
+
+def _samples(found, wanted, badness):
+    places = [np.unravel_index(flat, found.shape) for flat in np.argsort(-badness.ravel(), kind="stable")[:_SHOWN]]
+    return "; ".join(
+        f"{list(map(int, place))} {found[place]:.9g} for {wanted[place]:.9g}" for place in places if badness[place]
+    )
+
+
+class Judge:
+    """Compares one case's results with the reference. Allowances are worked out only for results that need them."""
+
+    def __init__(self, case):
+        self.case, self.expected = case, expected(case)
+        self._perturbed = functools.cache(functools.partial(rounding.perturbed, case))
+
+    def _tolerance(self, name):
+        op = self.case.op
+        if name == "y" and getattr(op, "mode", None) in ("min", "max", "abs_max") and op.route != "padded":
+            return 0.0  # the result is one of the inputs
+        is_float32 = name == "saved.lse" and self.case.dtype in ("float16", "bfloat16")
+        return TOLERANCE[rounding.precision(self.case)] / (10 if is_float32 else 1)
+
+    def objection(self, name, result):
+        """None if the result is right, and otherwise what is wrong with it."""
+        found, true, info = result.astype("float64"), self.expected[name], ml_dtypes.finfo(result.dtype)
+        if found.shape != true.shape:
+            return f"shape {found.shape} for {true.shape}"
+        largest = float(info.max)
+        with np.errstate(all="ignore"):
+            # An infinity stands for the largest number where the true value is near that or beyond it.
+            overflows = np.isinf(found) & (np.sign(found) * true > largest / 2)
+            special = ~(np.isfinite(found) & np.isfinite(true))
+            misplaced = special & ~overflows & (found != true) & ~(np.isnan(found) & np.isnan(true))
+            if misplaced.any():
+                where = _samples(found, true, misplaced.astype(int))
+                return f"NaN or inf differs in {misplaced.sum()} of {found.size} elements: {where}"
+            counts = np.isfinite(true)
+
+            def clipped(values):
+                return np.where(counts, np.clip(values, -largest, largest), 0)
+
+            difference = abs(clipped(found) - clipped(true))
+            error, size, tolerance = _norm(difference), _norm(clipped(true)), self._tolerance(name)
+            # float16 has subnormal numbers. The wider types' may be flushed to 0, before dy multiplies them.
+            least = float(info.smallest_subnormal) if result.dtype == "float16" else 8 * float(info.smallest_normal)
+            allowed = tolerance * size + least * found.size**0.5
+            if error <= allowed:
+                return None
+            allowed += _norm(np.where(counts, rounding.cancelling(self.case, self.expected).get(name, 0.0), 0))
+            spread = 0.0
+            for trial in range(_TRIALS):
+                if error <= allowed + spread:
+                    return None
+                spread = max(spread, _norm(clipped(self._perturbed(trial)[name]) - clipped(true)))
+        if error <= allowed + spread:
+            return None
+        unit, kind = (size, "relative") if size else (1, "absolute")
+        return (
+            f"{kind} error {error / unit:.2g}, allowed {(allowed + spread) / unit:.2g} (tolerance {tolerance:.2g}), "
+            f"{found.size} elements: {_samples(found, true, difference)}"
+        )
