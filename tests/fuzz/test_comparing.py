@@ -1,0 +1,72 @@
+"""The comparison passes what rounding explains, and nothing else."""
+
+import numpy as np
+import pytest
+
+import cudnn_py as dnn
+from cudnn_py.arrays.dtypes import as_dtype
+from cudnn_py.errors import from_status
+from tests.fuzz.building import build
+from tests.fuzz.comparing import Judge
+from tests.fuzz.running import is_bare
+from tests.helpers import FLOATS, TOLERANCE
+
+
+def judge_of(operation, dtype, values="ordinary", **problem):
+    return Judge(build({"operation": operation, "dtype": dtype, "problem": problem, "values": values}))
+
+
+def rounded(values, dtype):
+    with np.errstate(over="ignore"):
+        return values.astype(as_dtype(dtype))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("values", ["ordinary", "huge", "tiny_dy"])
+@pytest.mark.parametrize("operation", ["Linear", "LayerNorm", "Convolution", "ScaledDotProductAttention"])
+def test_rounding_passes_and_four_tolerances_do_not(operation, values, dtype):
+    judge = judge_of(operation, dtype, values)
+    for name in ("y", f"grads.{judge.case.lead}"):
+        assert judge.objection(name, rounded(judge.expected[name], dtype)) is None
+        assert "relative error" in judge.objection(
+            name, rounded(judge.expected[name] * (1 + 4 * TOLERANCE[dtype]), dtype)
+        )
+
+
+@pytest.mark.parametrize("wrong", [np.nan, np.inf])
+def test_one_element_that_is_not_finite_is_named(wrong):
+    judge = judge_of("Softmax", "float32")
+    y = rounded(judge.expected["y"], "float32")
+    y[1, 2, 3, 4] = wrong
+    assert f"1 of 840 elements: [1, 2, 3, 4] {wrong} for" in judge.objection("y", y)
+
+
+def test_a_number_in_place_of_nan_is_wrong():
+    judge = judge_of("Elementwise", "float32", "negative", mode="sqrt")
+    y = rounded(judge.expected["y"], "float32")
+    assert judge.objection("y", y) is None and judge.objection("y", np.zeros_like(y))
+
+
+def test_a_result_may_overflow_its_type_but_not_change_sign():
+    judge = judge_of("Elementwise", "float16", "huge", mode="mul")
+    y = rounded(judge.expected["y"], "float16")
+    assert np.isinf(y).any() and judge.objection("y", y) is None
+    assert judge.objection("y", np.where(np.isinf(y), -y, y))
+
+
+def test_tiny_results_are_still_compared():
+    judge = judge_of("Elementwise", "float32", "tiny", mode="mul")
+    assert judge.objection("y", np.zeros(judge.expected["y"].shape, "float32"))
+
+
+def test_a_result_that_cancels_may_keep_the_rounding_of_its_terms():
+    judge = judge_of("ScaledDotProductAttention", "float16", keys=1)
+    zeros = judge.expected["grads.q"]
+    assert not zeros.any() and judge.objection("grads.q", rounded(zeros + 2e-4, "float16")) is None
+    assert "absolute error" in judge.objection("grads.q", rounded(zeros + 0.05, "float16"))
+
+
+def test_a_status_is_bare_even_among_refusals():
+    status = from_status(3000, "cudnnSoftmaxForward")
+    assert is_bare(status) and is_bare(dnn.NotSupportedError(f"no route fits\n  rows: {status}"))
+    assert not is_bare(dnn.NotSupportedError("cuDNN has no float64 engine for gelu; use float32"))

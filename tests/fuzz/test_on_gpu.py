@@ -1,0 +1,37 @@
+"""The fuzzer at work. It forks, so it runs in a process that has not started CUDA."""
+
+import pytest
+
+from tests.fuzz import outcomes
+from tests.fuzz.running import check
+from tests.helpers import run_python
+
+pytestmark = pytest.mark.gpu
+
+SKIPPED_STEP = """
+from tests.fuzz.__main__ import main
+from cudnn_py.plans.recorder import Recorder
+
+record = Recorder.cudnn
+Recorder.cudnn = lambda self, name, *rest: None if name == "cudnnSoftmaxBackward" else record(self, name, *rest)
+assert main({arguments!r}) == 1
+"""
+
+
+def test_a_short_run_is_clean():
+    text = run_python("-m", "tests.fuzz", "--cases", "40", "--workers", "2", "--only", "Softmax", "AffineGrid")
+    assert int(next(line for line in text.splitlines() if line.startswith("all ")).split()[2]) >= 20
+
+
+def test_a_planted_fault_is_caught_and_its_case_replays(tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    text = run_python(script=SKIPPED_STEP.format(arguments=["--cases", "20", "--only", "Softmax", "--out", str(first)]))
+    assert "wrong value in backward: grads.x" in text
+
+    run_python(script=SKIPPED_STEP.format(arguments=["--replay", str(first), "--out", str(second)]))
+    assert {outcomes.from_line(line)["outcome"] for line in second.read_text().splitlines()} == {outcomes.WRONG}
+    eval(next(line for line in text.splitlines() if line.startswith("check(")), {"check": check})  # without the fault
+
+
+def test_a_part_of_the_routes_runs_without_guard_bands():
+    assert "and all were right" in run_python("-m", "tests.fuzz", "--routes", "--part", "14/1000")
