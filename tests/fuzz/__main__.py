@@ -50,9 +50,9 @@ def _read(path):
 
 def _every_route(part):
     """In this process, and without guard bands, so that each array ends where its allocation does."""
-    helpers.GUARD, status = 0, 0
+    helpers.GUARD, status, start = 0, 0, time.monotonic()
     for case in EVERY_ROUTE[part]:
-        print(f"{case['operation']}/{case['route']} in {case['dtype']}", flush=True)
+        print(f"{time.monotonic() - start:5.1f} s: {case['operation']}/{case['route']} in {case['dtype']}", flush=True)
         record = running.run(case) | {"case": case}
         if record["outcome"] != outcomes.RIGHT:
             print(outcomes.describe(record), flush=True)
@@ -82,6 +82,8 @@ def _fuzz(options):
             print(outcomes.to_line(record), file=out, flush=True)
             if record["outcome"] == outcomes.CRASH:
                 print(outcomes.describe(record), flush=True)
+            if record.get("hopeless"):  # without a usable GPU, no other case would fare better
+                break
     print(f"Ran for {time.monotonic() - start:.0f} s on {options.workers} workers.")
     return records
 

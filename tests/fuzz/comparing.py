@@ -5,6 +5,7 @@ import functools
 import ml_dtypes
 import numpy as np
 
+import cudnn_py as dnn
 from tests.fuzz import rounding
 from tests.fuzz.expecting import expected
 from tests.helpers import TOLERANCE
@@ -35,9 +36,8 @@ class Judge:
         self._perturbed = functools.cache(functools.partial(rounding.perturbed, case))
 
     def _tolerance(self, name):
-        op = self.case.op
-        if name == "y" and getattr(op, "mode", None) in ("min", "max", "abs_max") and op.route != "padded":
-            return 0.0  # the result is one of the inputs
+        if name == "y" and isinstance(self.case.op, dnn.Pooling) and self.case.op.mode == "max":
+            return 0.0  # a maximum is one of the inputs
         is_float32 = name == "saved.lse" and self.case.dtype in ("float16", "bfloat16")
         return TOLERANCE[rounding.precision(self.case)] / (10 if is_float32 else 1)
 

@@ -59,7 +59,7 @@ def batch(seed, number, operations=_ROUND):
             common = {"operation": operation, "dtype": dtype, "problem": problem, "values": next(values)}
             routes = [*kind._route_names, *[None] * (len(kind._route_names) > 1 and rng.random() < 0.2)]
             cases += [common | {"route": route} | call for route in routes]
-    return cases[:3] if problem.get("shape") == (2**20 + 1,) else cases
+    return cases[:8] if problem.get("shape") == (2**20 + 1,) else cases
 
 
 def batches(seed, operations=None):

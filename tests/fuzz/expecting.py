@@ -17,6 +17,8 @@ def named(output):
 def _forward(case):
     if isinstance(case, BatchNormCase):
         results = named(reference.batch_norm(**case.arrays, **case._options()))
+        if not case.dy.size:  # no statistics are promised
+            del results["mean"], results["inv_std"]
     elif isinstance(case, NormCase):
         results = named(case.expected())
     elif isinstance(case, DotProductCase):

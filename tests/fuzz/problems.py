@@ -83,7 +83,7 @@ def reduce(rng, dtype):
 
 
 def softmax(rng, dtype):
-    if dtype != "float64" and rng.random() < 0.02:
+    if dtype != "float64" and rng.random() < 0.15:
         return {"shape": (2**20 + 1,), "log": True}
     sizes = shape(rng, 1)
     return {"shape": sizes, "axis": rng.randrange(-len(sizes), len(sizes))} | maybe(rng, 0.5, log=True)
@@ -117,7 +117,7 @@ def norm(kind, rng, dtype):
     else:
         problem = {"shape": (sizes := images(rng, 1, 3))}
     if kind == "group":
-        problem["num_groups"] = rng.choice([n for n in range(1, sizes[1] + 1) if sizes[1] % n == 0])
+        problem["num_groups"] = rng.choice([sizes[1], *(n for n in range(1, sizes[1] + 1) if sizes[1] % n == 0)])
     problem |= maybe(rng, 0.3, parameters=dtype) | maybe(rng, 0.2, eps=1e-3)
     return problem | {"without": some(rng, ("scale", "bias"))}
 

@@ -101,7 +101,7 @@ def perturbed(case, trial):
 
 def _normalizing(case, results, dy, stored, inner):
     """The gradient of x is `inv_std * scale * dy`, less its parts along the mean and along the output."""
-    if not getattr(case.op, "training", True):
+    if not (dy.size and getattr(case.op, "training", True)):
         return {}
     mean, inv_std, scale = results["saved.mean"], results["saved.inv_std"], case.arrays.get("scale", np.ones(1))
     offset = inner * _rms(mean * inv_std) * (dy.size > mean.size)  # a rounded mean shifts a whole row

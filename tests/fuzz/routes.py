@@ -26,6 +26,7 @@ _TABLE = [  # operation, routes, type, problem and layouts
     ("Dropout", "trivial", "float32", {"training": False}, {}),
     ("Elementwise", "mapped graph fixed_function", "float32", {}, {}),
     ("GridSample", "fixed_function", "float32", {}, {}),
+    ("GroupNorm", "fused", "float32", _IMAGES | {"num_groups": 8}, _LAST),
     ("GroupNorm", "rows batch_norm", "float32", {}, {}),
     ("InstanceNorm", "fused", "float16", _IMAGES, _LAST),
     ("InstanceNorm", "rows batch_norm", "float32", {}, {}),

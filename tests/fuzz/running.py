@@ -56,7 +56,8 @@ class _Trial:
         else:
             probe, rate = {name: np.zeros_like(case.arrays[name]) for name in "qkv"}, case.op.dropout
             probe["v"][...] = np.eye(probe["v"].shape[-1])
-        kept = case.op(**self._upload(case.arrays | probe), **case.values).numpy() != 0
+        y = case.op(**self._upload(case.arrays | probe), **case.values)
+        kept = y._elements(y.block.numpy()) != 0  # its guard bands are read with those of the next call
         case.keep = kept / (1 - rate)
         if "x" in probe and abs(kept.sum() - (1 - rate) * kept.size) > 4 * kept.size**0.5:
             self.findings.append((WRONG, "mask", f"{kept.sum()} of {kept.size} elements are kept"))
@@ -100,7 +101,8 @@ class _Trial:
             wanted = op.infer_backward(**specs, needs=needs)
             out = self._blank(wanted, "grads")
             grads = op.backward(dy, **arrays, **case.values, y=y, saved=saved, needs=needs, out=out)
-            self._inspect({f"grads.{name}": getattr(grads, name) for name in named(wanted)})
+            read = {f"forward's {name}": part for name, part in (named(y) | kept).items()}  # for their guard bands
+            self._inspect({f"grads.{name}": getattr(grads, name) for name in named(wanted)} | read)
             arrays |= {f"dy[{number}]": part for number, part in enumerate(parts_of(dy))}
         self._require_unchanged(arrays)
 
@@ -130,6 +132,8 @@ def run(literal):
         trial = _Trial(case, literal)
         findings = trial.findings
         trial.run()
+    except (dnn.NoDeviceError, dnn.UnsupportedDeviceError, dnn.LibraryError) as error:
+        return {"outcome": CRASH, "findings": [(CRASH, "starting", str(error))], "fatal": True, "hopeless": True}
     except Exception as error:
         stage, fatal = trial.stage if trial else "building", _context_is_broken()
         if isinstance(error, dnn.CudnnError) and trial and not fatal:

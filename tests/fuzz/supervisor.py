@@ -12,7 +12,8 @@ import time
 from tests.fuzz.outcomes import CRASH, INAPPLICABLE
 
 
-def _serve(connection, run):
+def _serve(connection, other_end, run):
+    other_end.close()  # or the worker would outlive a supervisor that is killed
     faulthandler.enable(sys.__stderr__)
     while True:
         for case in connection.recv():
@@ -28,7 +29,7 @@ class _Worker:
     def __init__(self, run):
         context = multiprocessing.get_context("fork")
         self.connection, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(theirs, run), daemon=True)
+        self.process = context.Process(target=_serve, args=(theirs, self.connection, run), daemon=True)
         self.process.start()
         theirs.close()
         self.cases, self.since = collections.deque(), time.monotonic()
