@@ -18,7 +18,7 @@ def _obstacle(region: Region, spec: TensorSpec, alignment: int = ALIGNMENT) -> s
     if region.dtype != spec.dtype:
         return f"it is {region.dtype} and cuDNN needs {spec.dtype}"
     if not same_layout(region.spec, spec):
-        return f"as {spec.shape} it has strides {region.strides} and cuDNN needs {spec.strides}"
+        return f"in the shape {spec.shape} it has strides {region.strides} and cuDNN needs {spec.strides}"
     if region.size and region.alignment < alignment:
         return f"it is aligned to {region.alignment} bytes and cuDNN needs {alignment}"
     return ""
