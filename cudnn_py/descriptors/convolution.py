@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -36,15 +35,6 @@ class _FusedActivation(Owner):
         self._create("cudnnCreateActivationDescriptor", "cudnnDestroyActivationDescriptor")
         mode = c.CUDNN_ACTIVATION_RELU if relu else c.CUDNN_ACTIVATION_IDENTITY
         raw.cudnnSetActivationDescriptor(self, mode, c.CUDNN_NOT_PROPAGATE_NAN, 0.0)
-
-
-def _per_axis(name: str, value: object, count: int, low: int) -> tuple[int, ...]:
-    if isinstance(value, numbers.Number):
-        return (_checks.integer(name, value, low),) * count
-    values = _checks.integers(name, value, low)
-    if len(values) != count:
-        raise BadParamError(f"{name} is {values}, but must be one number or {count} of them")
-    return values
 
 
 def _data(name: str, spec: TensorSpec, layout: FilterLayout) -> TensorDescriptor:
@@ -91,9 +81,9 @@ class ConvolutionDescriptor(Owner):
         with _checks.within("ConvolutionDescriptor"):
             count = _checks.integer("dimensions", dimensions, 1, 3)
             self._set(dimensions=count, dtype=as_dtype(dtype), groups=_checks.integer("groups", groups, 1))
-            self._set(stride=_per_axis("stride", stride, count, 1), padding=_per_axis("padding", padding, count, 0))
-            self._set(dilation=_per_axis("dilation", dilation, count, 1), mode=_checks.choice("mode", mode, _MODES))
-            self._set(allow_tf32=_checks.flag("allow_tf32", allow_tf32))
+            for name, value, low in (("stride", stride, 1), ("padding", padding, 0), ("dilation", dilation, 1)):
+                self._set(**{name: _checks.spread(name, _checks.integer_per_axis(name, value, low), count)})
+            self._set(mode=_checks.choice("mode", mode, _MODES), allow_tf32=_checks.flag("allow_tf32", allow_tf32))
             require_float("dtype", self.dtype)
             math = c.CUDNN_DEFAULT_MATH if self.dtype in (FLOAT32, FLOAT64) else c.CUDNN_TENSOR_OP_MATH
             if self.dtype == FLOAT32 and not allow_tf32:

@@ -18,6 +18,7 @@ from cudnn_py.runtime.handle import Handle
 def host_value(name: str, value: Any, depth: int = 2) -> Any:
     """An integer, or nested tuples of them, that can be part of a cache key."""
     if hasattr(value, "tolist"):
+        _checks.require_few(name, value)
         value = value.tolist()
     if isinstance(value, numbers.Number) or not depth:
         return _checks.integer(name, value, -(2**63), 2**64 - 1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple, TypeAlias
@@ -22,15 +21,8 @@ def spatial_axes(name: str, shape: Sequence[int]) -> int:
     return len(shape) - 2
 
 
-def _spread(name: str, value: Any, count: int) -> Sequence[Any]:
-    values = [value] * count if isinstance(value, numbers.Number) else _checks.sequence(name, value)
-    if len(values) != count:
-        raise BadParamError(f"{name} is {_checks.brief(value)}, but must be one number or {count} of them")
-    return values
-
-
 def per_axis(name: str, value: PerAxis, count: int, check: Check = _checks.integer) -> tuple[Extent, ...]:
-    return tuple(check(name, item, 1) for item in _spread(name, value, count))
+    return _checks.spread(name, _checks.per_axis(name, value, lambda label, item: check(label, item, 1)), count)
 
 
 class Window(NamedTuple):
@@ -41,8 +33,11 @@ class Window(NamedTuple):
 
     @classmethod
     def of(cls, span: Sequence[Extent], stride: PerAxis, padding: Padding, check: Check = _checks.integer) -> Window:
-        pairs = [_spread("an item of padding", item, 2) for item in _spread("padding", padding, len(span))]
-        before, after = (tuple(check("padding", pair[side], 0) for pair in pairs) for side in (0, 1))
+        def sides(name: str, item: object) -> object:
+            return _checks.sides(name, item, lambda label, side: check(label, side, 0))
+
+        items = _checks.spread("padding", _checks.per_axis("padding", padding, sides), len(span))
+        before, after = zip(*(_checks.spread("padding", item, 2) for item in items), strict=True)
         return cls(tuple(span), per_axis("stride", stride, len(span), check), before, after)
 
     def positions(self, shape: Sequence[int]) -> tuple[int, ...]:

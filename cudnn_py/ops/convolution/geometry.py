@@ -5,56 +5,25 @@ A convolution turns an *image* (N, C, ...) into *features* (N, K, ...). A transp
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from cudnn_py import _checks
-from cudnn_py.errors import BadParamError
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int | tuple[int, int]] | Literal["same", "valid"]
 
 
-def _items(name: str, value: object) -> Sequence[Any]:
-    items = _checks.sequence(name, value)
-    if not 1 <= len(items) <= 3:
-        raise BadParamError(f"{name} is {_checks.brief(value)}, but must be one number, or one for each of 1 to 3 axes")
-    return items
-
-
-def check_per_axis(name: str, value: object, low: int) -> PerAxis:
-    if isinstance(value, numbers.Number):
-        return _checks.integer(name, value, low)
-    return _checks.integers(name, _items(name, value), low)
-
-
 def check_padding(padding: object) -> object:
     if isinstance(padding, str):
         return _checks.choice("padding", padding, ("same", "valid"))
-    if isinstance(padding, numbers.Number):
-        return _checks.integer("padding", padding)
-    return tuple(_check_sides(f"padding[{axis}]", item) for axis, item in enumerate(_items("padding", padding)))
-
-
-def _check_sides(name: str, item: object) -> int | tuple[int, ...]:
-    if isinstance(item, numbers.Number):
-        return _checks.integer(name, item)
-    sides = _checks.integers(name, item)
-    if len(sides) != 2:
-        raise BadParamError(f"{name} is {sides}, but must be one number or (before, after)")
-    return sides
+    return _checks.per_axis("padding", padding, lambda name, item: _checks.sides(name, item, _checks.integer))
 
 
 def spread(name: str, value: Any, shape: Sequence[Any]) -> tuple[Any, ...]:
     """An option's value for each spatial axis of an x of that shape."""
-    count = len(shape) - 2
-    if not isinstance(value, tuple):
-        return (value,) * count
-    if len(value) != count:
-        pair = "; unequal sides are written ((before, after),)" if name == "padding" and count == 1 else ""
-        raise BadParamError(f"{name} is {value}, but x {tuple(shape)} needs one number or {count} of them{pair}")
-    return value
+    hint = "; unequal sides are written ((before, after),)" if name == "padding" and len(shape) == 3 else ""
+    return _checks.spread(name, value, len(shape) - 2, shape, hint)
 
 
 class Axis(NamedTuple):

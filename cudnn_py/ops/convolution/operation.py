@@ -19,7 +19,7 @@ from cudnn_py.ops.convolution.arguments import (
     ConvolutionInputs,
     ConvolutionSaved,
 )
-from cudnn_py.ops.convolution.geometry import Axis, Padding, PerAxis, axes_of, check_padding, check_per_axis, spread
+from cudnn_py.ops.convolution.geometry import Axis, Padding, PerAxis, axes_of, check_padding, spread
 from cudnn_py.ops.convolution.products import Products, working_type
 from cudnn_py.ops.convolution.routes import Fused, Separate
 from cudnn_py.ops.steps.activating import Mode, check_activation, keeps_pre_activation
@@ -43,9 +43,9 @@ class _EitherWay(Operation):
     def _check_options(self) -> dict[str, object]:
         limit = self.max_workspace
         return {
-            "stride": check_per_axis("stride", self.stride, 1),
+            "stride": _checks.integer_per_axis("stride", self.stride, 1),
             "padding": check_padding(self.padding),
-            "dilation": check_per_axis("dilation", self.dilation, 1),
+            "dilation": _checks.integer_per_axis("dilation", self.dilation, 1),
             "groups": _checks.integer("groups", self.groups, 1),
             "activation": check_activation(self.activation),
             "max_workspace": None if limit is None else _checks.integer("max_workspace", limit, 0, 2**63 - 1),
@@ -150,7 +150,7 @@ class ConvolutionTranspose(_EitherWay):
     _route_names: ClassVar[tuple[str, ...]] = ("separate",)
 
     def _check_options(self) -> dict[str, object]:
-        options, extra = super()._check_options(), check_per_axis("output_padding", self.output_padding, 0)
+        options, extra = super()._check_options(), _checks.integer_per_axis("output_padding", self.output_padding, 0)
         if options["padding"] == "same" and (extra if isinstance(extra, int) else any(extra)):
             raise BadParamError(f"output_padding is {extra}, but must be 0, as padding='same' fixes the output's size")
         return {**options, "output_padding": extra}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -53,10 +52,10 @@ class Pooling(Operation):
     def _check_options(self) -> dict[str, object]:
         divisor = self.divisor_override
         options: dict[str, object] = {
-            "kernel_size": _one_or_each("kernel_size", self.kernel_size, 1),
+            "kernel_size": _checks.integer_per_axis("kernel_size", self.kernel_size, 1),
             "mode": _checks.choice("mode", self.mode, ("max", "avg")),
-            "stride": None if self.stride is None else _one_or_each("stride", self.stride, 1),
-            "padding": _one_or_each("padding", self.padding, 0),
+            "stride": None if self.stride is None else _checks.integer_per_axis("stride", self.stride, 1),
+            "padding": _checks.integer_per_axis("padding", self.padding, 0),
             "ceil_mode": _checks.flag("ceil_mode", self.ceil_mode),
             "count_include_pad": _checks.flag("count_include_pad", self.count_include_pad),
             "divisor_override": None if divisor is None else _checks.integer("divisor_override", divisor, 1),
@@ -71,10 +70,7 @@ class Pooling(Operation):
         count, spread = spatial_axes("x", x.shape), []
         for name in _PER_AXIS:
             value = self.kernel_size if getattr(self, name) is None else getattr(self, name)
-            if isinstance(value, tuple) and len(value) != count:
-                axes = "1 axis" if count == 1 else f"{count} axes"
-                raise BadParamError(f"{name} is {value}, but x {x.shape} has {axes} after (N, C)")
-            spread.append(value if isinstance(value, tuple) else (value,) * count)
+            spread.append(_checks.spread(name, value, count, x.shape))
         if any(2 * pad > span for span, _, pad in zip(*spread, strict=True)):
             raise BadParamError(f"padding is {self.padding}, but may be at most half of kernel_size {self.kernel_size}")
         return list(zip(*spread, strict=True))
@@ -119,14 +115,3 @@ class Pooling(Operation):
         if Resample.applies(sliding, inputs.x):
             routes.insert(0, Resample(sliding, inputs.x, routes[0], self.deterministic, self.autotune))
         return routes
-
-
-def _one_or_each(name: str, value: object, low: int) -> int | tuple[int, ...]:
-    if isinstance(value, numbers.Number):
-        return _checks.integer(name, value, low)
-    values = _checks.integers(name, value, low)
-    if not 1 <= len(values) <= 3:
-        raise BadParamError(
-            f"{name} is {_checks.brief(value)}, but must be one integer, or one for each of 1 to 3 axes"
-        )
-    return values
