@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from cudnn_py.arrays import memory
 from cudnn_py.arrays.registry import OWN
@@ -79,7 +78,7 @@ class Plan:
         """The same plan, with the workspace size that these host values need."""
         if values == self._signature.values:
             return self
-        twin = copy.copy(self)
+        twin = self.__copy__()
         twin._signature = replace(self._signature, values=values)
         program = self._as_planned(values)
         twin.workspace_size, twin._undecided = program.workspace_size, program.undecided
@@ -143,6 +142,21 @@ class Plan:
         if immutable_arguments(call):
             return DeliveringRun(self._title, program, call, list(views.values()), workspace, fresh)
         return Run(self._title, program, call, list(views.values()), workspace)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """A plan never changes, so a copied model may share it."""
+        return self
+
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        raise TypeError(
+            "a plan belongs to this process, so it cannot be pickled; pickle the operation or Graph and plan again, "
+            "or use GraphPlan.save()"
+        )
 
     def __repr__(self) -> str:
         return f"<plan of {self._title}: route={self.route!r}, workspace_size={self.workspace_size}>"

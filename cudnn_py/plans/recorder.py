@@ -131,7 +131,10 @@ class Recorder(Launcher):
         return Region(WORKSPACE.index, offset, name=name, spec=spec, slot_alignment=ALIGNMENT)
 
     def reuse(self, parts: Cache[Any], key: Hashable, record: Callable[[Recorder], None]) -> None:
-        """Record, or take the calls from the last time that this key met the same state of the workspace."""
+        """Record, or take the calls from the last time that this key met the same state of the workspace.
+
+        As in a `scope`, the scratch that `record` takes is free again afterwards.
+        """
         key = key, self.described or self.handle.device, self.allow_copy, self._used
         if (part := parts.find(key)) is None:
             inner = copy.copy(self)

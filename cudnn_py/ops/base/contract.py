@@ -99,6 +99,10 @@ class Definition(ABC):
         """Equal only for equal operations. Unlike a dataclass, a string remembers its hash."""
         return f"{type(self).__module__}.{self!r}"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """An operation pickles the same before and after use, and no key travels to another release."""
+        return {name: value for name, value in self.__dict__.items() if name != "_identity"}
+
     @abstractmethod
     def _check_options(self) -> dict[str, object]:
         """Check the operation's own options, and return them in their plain, hashable form."""
