@@ -13,7 +13,7 @@ from cudnn_py import _checks
 from cudnn_py.arrays import dlpack, memory
 from cudnn_py.arrays.dtypes import DType, as_dtype
 from cudnn_py.arrays.spec import TensorSpec, byte_range, is_dense
-from cudnn_py.errors import BadParamError
+from cudnn_py.errors import BadParamError, OutOfMemoryError
 from cudnn_py.runtime import cuda
 
 
@@ -89,7 +89,7 @@ class DeviceArray:
 
     @property
     def ptr(self) -> int:
-        """The address of the first element. Once it is known outside, freeing waits for the whole GPU."""
+        """The address of the first element. Once it is known outside, freeing has to wait for the whole GPU."""
         self._memory.usage.escaped = True
         return self._pointer
 
@@ -163,6 +163,8 @@ def _on_host(array: Any, dtype: object) -> NDArray[Any]:
     if type(array).__module__.startswith("torch"):  # NumPy can read neither its parameters nor its bfloat16
         dtype = array.dtype if dtype is None else dtype
         array = array.detach().double() if array.is_floating_point() else array
+    if isinstance(array, range):
+        _checks.require_few("array", array)
     try:
         values = np.asarray(array)
         as_dtype(values.dtype)
@@ -177,10 +179,15 @@ def _on_host(array: Any, dtype: object) -> NDArray[Any]:
 
 def upload(array: object, dtype: object = None, device: int | None = None) -> DeviceArray:
     """Copy a host array to the GPU, keeping its order of axes in memory."""
-    host = _on_host(array, dtype)
-    if any(stride % host.itemsize for stride in host.strides) or not is_dense(host_spec(host)):
-        host = host.copy(order="K")
+    try:
+        host = values = _on_host(array, dtype)
+        if any(stride % host.itemsize for stride in host.strides) or not is_dense(host_spec(host)):
+            host = np.empty_like(values, order="K")
+    except MemoryError as error:
+        raise OutOfMemoryError(f"the host has no room for a copy of array: {error}") from None
     result = DeviceArray(host_spec(host), device=device)
+    if host is not values:  # only now, since a broadcast array may be too large for the GPU
+        host[...] = values
     if host.size:
         with cuda.on_device(result.device):
             cuda.call("cuMemcpyHtoD", result._pointer, host.ctypes.data, host.nbytes)

@@ -41,7 +41,9 @@ class Constant:
 
 def factor(value: float, dtype: DType) -> ctypes.Array[Any]:
     """An `alpha` or `beta` for data of this type. In the wrong C type, cuDNN reads it as another number."""
-    return (ctypes.c_double * 1)(value) if dtype == FLOAT64 else (ctypes.c_float * 1)(value)
+    if dtype == FLOAT64:
+        return (ctypes.c_double * 1)(value)
+    return (ctypes.c_float * 1)(_checks.any_real("a scaling factor", value, 32))
 
 
 class Launcher(ABC):

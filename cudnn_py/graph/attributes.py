@@ -63,7 +63,8 @@ _INFERRED: list[tuple[Any, str]] = [
     (numbers.Real, "double"),
     (np.dtype, "data_type"),
 ]
-_RANGES = {"int32": (-(2**31), 2**31 - 1), "int64": (-(2**63), 2**63 - 1), "void_ptr": (0, 2**64 - 1)}
+_POINTERS = ("void_ptr", "handle", "backend_descriptor")
+_RANGES = {"int32": (-(2**31), 2**31 - 1), "int64": (-(2**63), 2**63 - 1), **dict.fromkeys(_POINTERS, (0, 2**64 - 1))}
 
 
 def infer_type(value: object) -> str:
@@ -83,7 +84,7 @@ def buffer(kind: str, count: int) -> Any:
 
 def _element(kind: str, value: Any) -> Any:
     if kind in _RANGES:
-        if kind == "void_ptr" and not isinstance(value, numbers.Integral):
+        if kind in _POINTERS and not isinstance(value, numbers.Integral):
             value = getattr(value, "_as_parameter_", value)
             value = (value.value or 0) if isinstance(value, ctypes.c_void_p) else value
         low, high = _RANGES[kind]
@@ -99,12 +100,10 @@ def _element(kind: str, value: Any) -> Any:
         return value
     if kind == "boolean":
         return _checks.flag("value", value)
-    if kind in ("fraction", "float", "double") and not isinstance(value, numbers.Real):
-        raise TypeError(f"value must be a number, not {type(value).__name__}")
-    if kind == "fraction":
-        ratio = Fraction(_checks.real("value", value) if isinstance(value, float) else value)
-        return c.cudnnFraction_t(_element("int64", ratio.numerator), _element("int64", ratio.denominator))
-    return value
+    if kind != "fraction":
+        return _checks.any_real("value", value, 32 if kind == "float" else 64)
+    ratio = Fraction(value if isinstance(value, numbers.Rational) else _checks.real("value", value))
+    return c.cudnnFraction_t(_element("int64", ratio.numerator), _element("int64", ratio.denominator))
 
 
 def encode(kind: str, values: Sequence[Any]) -> Any:

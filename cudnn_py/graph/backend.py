@@ -43,6 +43,8 @@ class BackendDescriptor(Owner):
         except CudnnError as error:
             raise names.too_new(member) or error from None
         if attributes is not None:
+            if not isinstance(attributes, Mapping):
+                raise TypeError(f"attributes must be a mapping, not {type(attributes).__name__}")
             for attribute, value in attributes.items():
                 self.set(attribute, value)
             self.finalize()
@@ -57,10 +59,12 @@ class BackendDescriptor(Owner):
         try:
             if self.finalized:
                 raise BadParamError(f"this {self.kind} descriptor is finalized, and cannot be changed; build a new one")
-            items = value.encode() if isinstance(value, str) and type in (None, "char", c.CUDNN_TYPE_CHAR) else value
+            _checks.require_few("value", value)
+            given = None if type is None else _type_word(type)
+            items = _encoded(value) if isinstance(value, str) and given in (None, "char") else value
             if isinstance(items, str) or not isinstance(items, Sequence):
                 items = items.tolist() if getattr(items, "ndim", 0) and hasattr(items, "tolist") else [items]
-            kind = _type_of(items) if type is None else _type_word(type)
+            kind = given or _type_of(items)
             if kind in ("handle", "backend_descriptor"):
                 owner = Handle if kind == "handle" else BackendDescriptor
                 items = [owner._open("value", item)._as_parameter_ for item in items]
@@ -126,6 +130,13 @@ class BackendDescriptor(Owner):
             function(self, name, names.member("type", kind, _Type), *arguments)
         except CudnnError as error:
             raise names.too_new(name) or error from None
+
+
+def _encoded(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise BadParamError(f"value is {_checks.brief(text)}, which is not valid Unicode") from None
 
 
 def _type_word(type: str | int) -> str:

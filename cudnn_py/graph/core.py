@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
@@ -126,14 +125,13 @@ class GraphCore:
         if rank is None:
             rank = self._tensors[0].spec.ndim if self._tensors else 4
         spec = _checked("the scalar", TensorSpec((1,) * _checks.integer("rank", rank, 1, c.CUDNN_DIM_MAX), dtype))
-        if not isinstance(value, numbers.Real | np.bool_):
-            raise TypeError(f"value must be a number, not {type(value).__name__}")
+        number = _checks.any_real("value", value)
         if dtype.kind in "iu":
             _checks.integer("value", value, np.iinfo(dtype).min, np.iinfo(dtype).max)
         with np.errstate(over="ignore"):
-            data = np.array(value).astype(dtype)
-        if np.isfinite(float(value)) and not np.isfinite(data):
-            raise BadParamError(f"value is {value}, which is too large for {dtype}")
+            data = np.array(value if dtype.kind in "iu" else number).astype(dtype)
+        if np.isfinite(number) and not np.isfinite(data):
+            raise BadParamError(f"value is {_checks.brief(value)}, which is too large for {dtype}")
         self._scalars[len(self._tensors)] = data.tobytes()
         return self._new(TensorEntry("scalar", spec, "scalar"))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
@@ -24,18 +25,24 @@ def write(path: PathLike, what: str, content: dict[str, Any]) -> None:
     """A reader sees the old file or the new one, never a part of it."""
     document = {"format": f"cudnn_py {what}", "version": _VERSION, "sha256": _checksum(content), "content": content}
     target = Path(path)
-    draft = target.with_name(f"{target.name}.{uuid.uuid4().hex}")
+    draft = target.parent / f"{target.name}.{uuid.uuid4().hex}"
     try:
         draft.write_text(json.dumps(document, indent=1, sort_keys=True) + "\n")
         draft.replace(target)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise BadParamError(f"path is {os.fspath(path)!r}, which cannot be written: {cause}") from error
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError, ValueError):
+            draft.unlink()
 
 
 def read(path: PathLike, what: str) -> Any:
     subject = f"path is {os.fspath(path)!r}, which"
     try:
         document = json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise BadParamError(f"{subject} cannot be read: {error.strerror}") from error
     except (ValueError, RecursionError):
         raise BadParamError(f"{subject} is damaged or is not a saved {what}; save it again") from None
     if not isinstance(document, dict) or document.get("format") != f"cudnn_py {what}":

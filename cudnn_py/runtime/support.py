@@ -6,11 +6,11 @@ than themselves: the driver compiles their kernels from PTX.
 
 from __future__ import annotations
 
-import operator
 import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from cudnn_py import _checks
 from cudnn_py.errors import BadParamError, UnsupportedDeviceError
 
 _Version = tuple[int, ...]
@@ -67,10 +67,10 @@ def check_support(
     """
     version = _version("cudnn_version", cudnn_version, "major", "minor", "patch")
     gpu = _version("compute_capability", compute_capability, "major", "minor")
-    cuda = _number("cuda_major", cuda_major)
+    cuda = _checks.integer("cuda_major", cuda_major)
     driver = None if driver_version is None else _version("driver_version", driver_version, "major", "minor")
     if device_name is not None and not isinstance(device_name, str):
-        raise TypeError(f"device_name must be a string or None, not {device_name!r}")
+        raise TypeError(f"device_name must be a string or None, not {_checks.brief(device_name)}")
     if version[0] != 9:
         raise BadParamError(f"cudnn_version is {_dotted(version)}, but cudnn_py supports only cuDNN 9")
     if cuda < min(_BUILDS):
@@ -159,18 +159,10 @@ def _switch(cuda: int, limit: str = "", to: int = _FALLBACK_CUDA) -> str:
 def _version(name: str, value: Sequence[int], *fields: str) -> _Version:
     form = f"({', '.join(fields)})"
     if not isinstance(value, tuple | list):
-        raise TypeError(f"{name} must be a tuple {form}, not {value!r}")
+        raise TypeError(f"{name} must be a tuple {form}, not {_checks.brief(value)}")
     if len(value) != len(fields):
-        raise BadParamError(f"{name} is {value!r}, but must be {form}")
-    return tuple(_number(f"{name}[{index}]", number) for index, number in enumerate(value))
-
-
-def _number(name: str, value: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    if value < 0:
-        raise BadParamError(f"{name} is {value}, but cannot be negative")
-    return operator.index(value)
+        raise BadParamError(f"{name} is {_checks.brief(value)}, but must be {form}")
+    return tuple(_checks.integer(f"{name}[{index}]", number) for index, number in enumerate(value))
 
 
 def _dotted(version: _Version) -> str:

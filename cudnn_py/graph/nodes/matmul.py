@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import numbers
-
+from cudnn_py import _checks
 from cudnn_py.errors import BadParamError
 from cudnn_py.graph.core import GraphCore, GraphTensor, Strides, named_errors, result_spec, settings
 from cudnn_py.graph.structure import Inner
@@ -46,10 +45,9 @@ class MatmulNodes(GraphCore):
         for name, sizes in overrides.items():
             if self._indices(name, sizes).shape[0] != shape[0]:
                 raise BadParamError(f"{name} has shape {sizes.shape}, but needs a size for each of {shape[0]} entries")
-        if not isinstance(padding_value, numbers.Real):
-            raise TypeError(f"padding_value must be a number, not {type(padding_value).__name__}")
+        padding_value = _checks.any_real("padding_value", padding_value)
         compute = self._compute(compute_dtype, a, b)
-        options = settings("matmul", comp_type=compute, padding_value=float(padding_value) or None)
+        options = settings("matmul", comp_type=compute, padding_value=padding_value or None)
         return self._add(
             "matmul",
             "matmul",

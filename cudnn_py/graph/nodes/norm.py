@@ -38,7 +38,7 @@ class NormGradients(NamedTuple):
 
 
 def _statistics_shape(mode: str, x: tuple[int, ...], scale: tuple[int, ...]) -> tuple[int, ...]:
-    if mode == "group":
+    if isinstance(mode, str) and mode == "group":
         raise NotSupportedError(
             "mode is 'group', for which cuDNN has no engine; use 'layer' on a (N * groups, rest) view, "
             "then scale and shift"

@@ -45,7 +45,11 @@ class _Options(TypedDict, total=False):
 
 
 def _extent(name: str, value: Any, least: int) -> Extent:
-    return value if isinstance(value, Fraction) and value > 0 else _checks.integer(name, value, least)
+    if not (isinstance(value, Fraction) and value > 0):
+        return _checks.integer(name, value, least)
+    _checks.integer(f"the numerator of {name}", value.numerator)
+    _checks.integer(f"the denominator of {name}", value.denominator)
+    return value
 
 
 def _window(shape: Sequence[int], window: PerAxis, stride: PerAxis | None, padding: Padding) -> Window:

@@ -40,6 +40,7 @@ class RngNodes(GraphCore):
         "bernoulli" gives 1 with `probability`; "uniform" takes `low` and `high`; "normal" takes `mean` and `std`.
         """
         member = _DISTRIBUTIONS[_checks.choice("distribution", distribution, _DISTRIBUTIONS)]
+        shape = _checks.integers("shape", shape, 1)
         for name, tensor in (("seed", seed), ("offset", offset)):
             if self._indices(name, tensor, ("int64", "int32")).spec.size != 1:
                 raise BadParamError(f"{name} has shape {tensor.shape}, but must hold one value")
