@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import numbers
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +14,11 @@ from cudnn_py import _checks, loader
 from cudnn_py.errors import BadParamError, ClosedError, CudnnError, NotSupportedError, from_status
 
 _REASON_BYTES = 16384
+_FLOAT_BITS: dict[Any, int] = {ctypes.c_float: 32, ctypes.c_double: 64}
 _discarded = ctypes.create_string_buffer(1)
+
+diagnose: Callable[[str, int], CudnnError | None] | None = None
+"""Set by the layer that knows the driver. It gives a failure's true cause, if that lies outside cuDNN."""
 
 
 class Deferred:
@@ -68,6 +73,8 @@ def take_reason() -> str:
 def failure(name: str, status: int, fresh: bool = True) -> CudnnError:
     """`fresh` tells whether `forget_reason` came before the call."""
     reason = take_reason()
+    if diagnose and (cause := diagnose(name, status)):
+        return cause
     if reason and not fresh:
         reason = f"cuDNN's last message, which may be from an earlier call: {reason}"
     return from_status(status, name, reason, _newer_status_name(status))
@@ -94,8 +101,11 @@ def _array(parameter: Parameter, values: Sequence[Any]) -> Any:
     element = getattr(parameter.ctype, "_type_", None)
     if not parameter.const or not isinstance(element, type):
         raise TypeError(f"{parameter.name} must be a pointer or a ctypes array, not {type(values).__name__}")
+    _checks.require_few(parameter.name, values)
     if limits := _integer_range(element):
         values = _checks.integers(parameter.name, values, *limits)
+    elif element in _FLOAT_BITS:
+        values = [_checks.any_real(parameter.name, value, _FLOAT_BITS[element]) for value in values]
     return (element * len(values))(*values)  # type: ignore[operator]
 
 
@@ -103,6 +113,8 @@ def _argument(parameter: Parameter, value: Any) -> Any:
     if isinstance(value, Deferred):
         return value
     ctype: Any = parameter.ctype
+    if ctype in _FLOAT_BITS and isinstance(value, numbers.Real):
+        return _checks.any_real(parameter.name, value, _FLOAT_BITS[ctype])
     if isinstance(value, numbers.Integral):
         # ctypes would drop the high bits without a word.
         if limits := _integer_range(ctype):
@@ -124,6 +136,8 @@ def _argument(parameter: Parameter, value: Any) -> Any:
         raise TypeError(
             f"{parameter.name} must convert to {parameter.ctype.__name__}, but is {_checks.brief(value)}"
         ) from None
+    if hasattr(value, "__index__") and (limits := _integer_range(ctype)):  # ctypes truncates these too
+        return _checks.integer(parameter.name, operator.index(value), *limits)
     return value
 
 

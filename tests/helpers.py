@@ -125,13 +125,13 @@ def put(values, layout="packed"):
 
 
 @contextlib.contextmanager
-def captured(work):
+def captured(work, blocking=False):
     """Capture `work(stream)` in a CUDA graph, and give a function that replays it and waits."""
     with cuda.on_device(0):
-        stream = int(cuda.call("cuStreamCreate", 1))
+        stream = int(cuda.call("cuStreamCreate", int(not blocking)))
         cuda.call("cuCtxSynchronize")
         cuda.call("cuStreamBeginCapture", stream, cuda.driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
-        gc.disable()  # freeing an earlier test's array may wait for the GPU, which no capture survives
+        gc.disable()  # destroying an earlier test's handle may wait for the GPU, which no capture survives
         try:
             work(stream)
         finally:

@@ -8,8 +8,9 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 
-from cudnn_py.errors import CudnnError, NotSupportedError, OutOfMemoryError
-from cudnn_py.runtime import cuda
+from cudnn_py.arrays import freeing
+from cudnn_py.errors import NotSupportedError, OutOfMemoryError
+from cudnn_py.runtime import capture, cuda
 
 _guard = threading.RLock()
 _held: list[tuple[cuda.Event, object]] = []
@@ -38,16 +39,21 @@ def _mark(stream: int) -> cuda.Event | None:
     return None if stream == cuda.DEFAULT_STREAM else cuda.Event(stream)
 
 
-def _free(pointer: int, device: int, usage: _Usage, process: int) -> None:
-    if process != os.getpid():
-        return
-    # A context that a faulty kernel broke has lost its memory already.
-    with contextlib.suppress(CudnnError), cuda.on_device(device):
-        if usage.escaped:
-            cuda.call("cuCtxSynchronize")
-        else:
-            usage.hold_back(cuda.DEFAULT_STREAM)
-        cuda.call("cuMemFreeAsync", pointer, cuda.DEFAULT_STREAM)
+def _free(pointer: int, size: int, device: int, usage: _Usage, process: int) -> None:
+    if process == os.getpid():
+        freeing.free(pointer, size, device, None if usage.escaped else usage.hold_back)
+
+
+def _allocate(size: int, device: int, stream: int) -> int:
+    freeing.catch_up(device, freeing.BACKLOG_BYTES)
+    while size < 2**63:
+        try:
+            return int(cuda.call("cuMemAllocAsync", max(size, 1), stream))
+        except OutOfMemoryError:
+            if not freeing.catch_up(device):
+                break
+    amount = f"{size:,}" if size < 2**128 else "over 2^128"
+    raise OutOfMemoryError(f"GPU {device} has no room for {amount} more bytes")
 
 
 class Memory:
@@ -59,13 +65,8 @@ class Memory:
         with cuda.on_device(device):
             if cuda.is_capturing(stream):
                 raise NotSupportedError("a DeviceArray cannot be allocated during graph capture; bind a plan before it")
-            try:
-                if size >= 2**63:
-                    raise OutOfMemoryError("")
-                self.pointer = int(cuda.call("cuMemAllocAsync", max(size, 1), stream))
-            except OutOfMemoryError:
-                raise OutOfMemoryError(f"GPU {device} has no room for {size:,} more bytes") from None
-            weakref.finalize(self, _free, self.pointer, device, self.usage, os.getpid()).atexit = False
+            self.pointer = _allocate(size, device, stream)
+            weakref.finalize(self, _free, self.pointer, size, device, self.usage, os.getpid()).atexit = False
             after_use([self], stream)
 
 
@@ -82,8 +83,8 @@ def after_use(blocks: Sequence[Memory], stream: int) -> None:
         for block in blocks:
             block.usage.escaped = True  # the captured graph can be launched anywhere
     elif blocks:
-        event = _mark(stream)
-        with _guard:
+        with _guard:  # or a thread's earlier event could replace another's later one
+            event = _mark(stream)
             for block in blocks:
                 block.usage.streams[stream] = event
 
@@ -105,5 +106,5 @@ def in_use(blocks: Sequence[Memory], stream: int) -> Iterator[None]:
 
 def hold(arrays: object, stream: int) -> None:
     """Keep arrays whose owner knows nothing of `stream` alive until its work is done. A later call lets them go."""
-    with _guard:
+    with _guard, capture.Relaxed():
         _held[:] = [*(pair for pair in _held if not pair[0].has_passed()), (cuda.Event(stream), arrays)]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from cudnn_py import _checks
 from cudnn_py.errors import NotSupportedError
-from cudnn_py.graph.compiling import compile_graph, planning
+from cudnn_py.graph.compiling import compile_graph, planning, require_intact
 from cudnn_py.graph.core import named_errors
 from cudnn_py.graph.device import DeviceDescription
 from cudnn_py.graph.engines import Engine, Filters, Search, doubt
@@ -78,6 +78,8 @@ class Graph(
             search = Search(graph, handle, filters)
             with planning(handle):
                 found = [candidate.engine() for candidate in search.candidates()]
+                if not found:
+                    require_intact()
         if not found:
             if reason := search.blind_spot():
                 search.object(f"a real GPU may have one: {reason}")

@@ -16,7 +16,7 @@ from cudnn_py.plans.cache import Cache
 from cudnn_py.plans.plan import Plan, Signature
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.timing import milliseconds
-from cudnn_py.runtime import cuda
+from cudnn_py.runtime import breakage, cuda
 from cudnn_py.runtime.handle import Handle
 
 _TIMED = 8  # each may cost a compilation
@@ -27,8 +27,14 @@ _kernels: Cache[Kernel] = Cache(256)
 
 @contextmanager
 def planning(handle: Handle) -> Iterator[None]:
-    with handle._lock, cuda.on_device(handle.device):
+    with cuda.on_device(handle.device), handle._lock:
         yield
+
+
+def require_intact() -> None:
+    """On a broken context every engine fails, which must not pass for a lack of support."""
+    if error := breakage.diagnose("planning"):
+        raise error from None
 
 
 def _built(search: Search, handle: Handle, only: Engine | None = None) -> Iterator[Kernel]:
@@ -44,6 +50,7 @@ def _built(search: Search, handle: Handle, only: Engine | None = None) -> Iterat
         except (OutOfMemoryError, LibraryError):
             raise
         except CudnnError as error:
+            require_intact()
             cause = next(iter(reasons.condense(error.reason)), error.reason.partition("\n")[0])
             search.object(f"engine {engine.index} could not be built: {cause}")
         else:
@@ -71,8 +78,9 @@ def _best(search: Search, graph: Structure, scalars: Mapping[int, bytes], handle
     timed = _TIMED_CONVOLUTIONS if len(graph.of_kind("convolution")) == len(graph.nodes) else _TIMED
     with planning(handle):
         kernels = [kernel for _, kernel in zip(range(timed if autotune else 1), _built(search, handle), strict=False)]
-    if not kernels:
-        raise search.refusal()
+        if not kernels:
+            require_intact()
+            raise search.refusal()
     if len(kernels) > 1:
         kernels.sort(key=lambda kernel: _time(kernel, graph, scalars, handle.device))
     return kernels[0]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cudnn_py import _checks
+from cudnn_py.arrays import freeing
 from cudnn_py.graph import compiling, disk_cache
 from cudnn_py.ops.base.planning import plan_cache
 from cudnn_py.plans.cache import Cache
@@ -51,11 +52,13 @@ def cache_info() -> CacheInfo:
 def clear_cache(*, disk: bool = False) -> None:
     """Forget the plans and kernels in memory and, with `disk`, remove the disk cache's entries too.
 
-    Plans and bound runs that the caller holds stay valid, and the counts of hits and misses go on.
+    Plans and bound runs that the caller holds stay valid, and the counts of hits and misses go on. The memory of
+    dropped `DeviceArray`s that were exported is freed too, which waits for the GPU.
     """
     with _checks.within("clear_cache"):
         disk = _checks.flag("disk", disk)
     plan_cache.clear()
     compiling._kernels.clear()
+    freeing.catch_up_everywhere()
     if disk and (store := disk_cache.current()):
         store.clear()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import weakref
+from collections.abc import Mapping, Sequence
 from threading import get_ident
-from typing import Any
+from typing import Any, NoReturn
 
 from cudnn_py import _checks
 from cudnn_py.arrays import memory
@@ -14,7 +16,7 @@ from cudnn_py.errors import CudnnError
 from cudnn_py.plans.call import Call, chosen_stream
 from cudnn_py.plans.launching import Duties, handle_for, launch
 from cudnn_py.plans.recorder import Program
-from cudnn_py.runtime import cuda
+from cudnn_py.runtime import capture, cuda
 from cudnn_py.runtime.handle import Calls, Handle
 from cudnn_py.runtime.lane import Lane, lane_of
 
@@ -67,15 +69,22 @@ class Run:
         if launch(self._program, calls, handle, stream, duties, chosen is not None):
             return
         if self._borrows_workspace and stream != call.stream:
+            if not self._elsewhere:
+                weakref.finalize(self, _wait, self._elsewhere, call.device).atexit = False
             with cuda.on_device(call.device):
                 self._elsewhere[stream] = cuda.Event(stream)
         elif not (given or duties.guests or duties.strangers or (duties.blocks and stream != cuda.DEFAULT_STREAM)):
             self._proven = lane_of(call.device), stream, calls, duties.blocks
 
-    def __del__(self) -> None:
-        # A framework reuses a freed block on the stream that it was allocated for, and knows of no other.
-        for event in self._elsewhere.values():
-            event.synchronize()
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        raise TypeError("a bound run has one workspace, so it cannot be copied or pickled; bind the plan again")
 
     def __repr__(self) -> str:
         return f"<bound run of {self._title}>"
+
+
+def _wait(events: Mapping[int, cuda.Event], device: int) -> None:
+    """A framework reuses a freed block on the stream that it was allocated for, and knows of no other."""
+    with contextlib.suppress(CudnnError), cuda.on_device(device), capture.Relaxed():
+        for event in events.values():
+            event.synchronize()

@@ -23,7 +23,20 @@ from cudnn_py.errors import (
 
 DEFAULT_STREAM = 0
 _LEGACY_STREAM = 1  # how DLPack, the array interface and CUDA itself may spell the default stream
-_OUT_OF_MEMORY, _NOT_READY = 2, 600
+_OUT_OF_MEMORY, _NOT_INITIALIZED, _NOT_READY = 2, 3, 600
+_KERNEL_FAULTS = {  # after any of these, every call on the context fails
+    700: "an illegal memory access",
+    702: "a time-out",
+    710: "a failed assertion",
+    714: "a stack error",
+    715: "an illegal instruction",
+    716: "a misaligned address",
+    717: "an access to the wrong address space",
+    718: "an invalid program counter",
+    719: "a trap or another exception",
+    721: "a leak of tensor memory",
+}
+_AFTER_FORK = "does not survive a fork; start processes with the 'spawn' method"
 
 _started_in: int | None = None
 
@@ -38,10 +51,7 @@ def driver() -> Any:
     """The `cuda.bindings.driver` module, initialized."""
     global _started_in
     if _started_in not in (None, os.getpid()):
-        raise NotInitializedError(
-            "CUDA was started before this process was forked, and does not survive a fork; "
-            "start processes with the 'spawn' method"
-        )
+        raise NotInitializedError(f"CUDA was started before this process was forked, and {_AFTER_FORK}")
     from cuda.bindings import driver as module
 
     try:
@@ -49,6 +59,10 @@ def driver() -> Any:
     except Exception as error:  # the type depends on the release of cuda-bindings
         detail = str(error).partition("\n")[0]
         raise NoDeviceError(f"no NVIDIA driver could be loaded ({detail})") from None
+    if status == _NOT_INITIALIZED:  # another library started it in the parent
+        raise NoDeviceError(
+            f"the NVIDIA driver could not start ({status.name}). If this process is a fork: CUDA {_AFTER_FORK}"
+        )
     if status:
         raise NoDeviceError(
             f"the NVIDIA driver found no usable GPU ({status.name}); check nvidia-smi and CUDA_VISIBLE_DEVICES"
@@ -61,6 +75,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=driver.cache_clear)
 
 
+def is_started() -> bool:
+    """Whether `driver` has succeeded in this very process."""
+    return _started_in == os.getpid()
+
+
 def call(name: str, *arguments: object) -> Any:
     """Call a driver function, and return its one result if it has one."""
     result = getattr(driver(), name)(*arguments)
@@ -69,7 +88,21 @@ def call(name: str, *arguments: object) -> Any:
     return result[1] if len(result) > 1 else None
 
 
+def broken_context(function: str, driver_status: int, status: int | None = None) -> CudnnError | None:
+    """The error for a call that met this status of the driver, if that is a kernel's fault. `status` is cuDNN's."""
+    if driver_status not in _KERNEL_FAULTS:
+        return None
+    reason = (
+        f"an earlier kernel on this CUDA context faulted with {_KERNEL_FAULTS[driver_status]} (CUDA error "
+        f"{driver_status}), so nothing more can run on it, and the process must be restarted. The kernel may be any "
+        "library's: to find it, run again with CUDA_LAUNCH_BLOCKING=1 or under compute-sanitizer"
+    )
+    return ExecutionFailedError(f"{function} failed: {reason}", status=status, function=function, reason=reason)
+
+
 def _failure(name: str, status: Any) -> CudnnError:
+    if error := broken_context(name, int(status)):
+        return error
     _, text = driver().cuGetErrorString(status)
     reason = text.decode() if text else status.name
     kind = OutOfMemoryError if status == _OUT_OF_MEMORY else ExecutionFailedError
@@ -164,7 +197,7 @@ class Event:
 
     def __init__(self, stream: int, timed: bool = False) -> None:
         module = driver()
-        self._destroy = module.cuEventDestroy
+        self._destroy, self._getpid, self._process = module.cuEventDestroy, os.getpid, _started_in
         self._event = call("cuEventCreate", 0 if timed else module.CUevent_flags.CU_EVENT_DISABLE_TIMING)
         call("cuEventRecord", self._event, stream)
 
@@ -184,5 +217,5 @@ class Event:
         return float(call("cuEventElapsedTime", start._event, self._event))
 
     def __del__(self) -> None:
-        if hasattr(self, "_event"):
+        if hasattr(self, "_event") and self._process == self._getpid():  # at exit, `os` may be gone
             self._destroy(self._event)

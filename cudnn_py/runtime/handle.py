@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 from cudnn_py import _checks, _foreign, loader, raw
-from cudnn_py.runtime import cuda
+from cudnn_py.runtime import breakage, cuda
 from cudnn_py.runtime.owner import Owner, Resource
 from cudnn_py.runtime.support import check_support
 
@@ -20,6 +20,8 @@ Calls = Iterable[tuple[Callable[..., int | None], Sequence[Any]]]
 _locks: weakref.WeakValueDictionary[int, threading.RLock] = weakref.WeakValueDictionary()
 _locks_guard = threading.Lock()
 _launch_locks: dict[int, threading.RLock] = {}
+
+breakage.explain_failures()
 
 
 def launch_lock(device: int) -> threading.RLock:
@@ -64,6 +66,7 @@ class Handle(Owner):
     @property
     def stream(self) -> int:
         """The address of the handle's stream; 0 is the default stream."""
+        cuda.driver()  # in a forked child, the lock may be held by a thread that is not there
         with self._lock:
             return cuda.stream_pointer(_stream_of(self._as_parameter_))
 
@@ -74,7 +77,7 @@ class Handle(Owner):
         return size.value
 
     def _query(self, name: str, *arguments: object) -> None:
-        with self._lock, cuda.on_device(self.device):
+        with cuda.on_device(self.device), self._lock:
             getattr(raw, name)(self, *arguments)
 
     def _launch(self, stream: int, calls: Calls) -> None:

@@ -2,19 +2,43 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import os
 import threading
 import weakref
+from typing import NamedTuple
 
 from cudnn_py import _foreign
-from cudnn_py.errors import CudnnError
 from cudnn_py.loader.names import DRIVER
-from cudnn_py.runtime import cuda
+from cudnn_py.runtime import capture, cuda
 from cudnn_py.runtime.handle import Calls, Handle, launch_lock, set_stream
 
 ROOM_BYTES, _ROOMS = 1024, 128
+_PER_THREAD_STREAM = 2
+
+
+class _Equipment(NamedTuple):
+    """What a lane owns on the GPU. Freeing it would wait for the whole GPU, so it passes to the next new thread."""
+
+    handle: Handle
+    block: int
+    rooms: dict[int, int]  # the last thread's work may still be using them, so each stays with its stream
+
+
+_spares: dict[int, list[_Equipment]] = {}
+
+
+def _equip(device: int) -> _Equipment:
+    """The device must be current."""
+    try:
+        spare = _spares[device].pop()
+    except LookupError:
+        return _Equipment(Handle(device=device), int(cuda.call("cuMemAlloc", ROOM_BYTES * _ROOMS)), {})
+    set_stream(spare.handle.ptr, cuda.DEFAULT_STREAM)
+    if _PER_THREAD_STREAM in spare.rooms:  # the same number is another stream in this thread
+        address = spare.rooms.pop(_PER_THREAD_STREAM)
+        spare.rooms[-address] = address
+    return spare
 
 
 class _Lanes(threading.local):
@@ -35,7 +59,9 @@ class Lane:
     )
 
     def __init__(self, device: int) -> None:
-        self.handle = Handle(device=device)
+        with cuda.on_device(device), capture.Relaxed():  # a thread's first launch may be a captured one
+            self.handle, self._block, self._rooms = equipment = _equip(device)
+        weakref.finalize(self, _spares.setdefault(device, []).append, equipment).atexit = False
         self.pointer, self.thread = self.handle.ptr, threading.get_ident()
         self._stream, self._stream_argument = cuda.DEFAULT_STREAM, ctypes.c_void_p()
         self._context, self._lock = cuda.primary_context(device), launch_lock(device)
@@ -44,10 +70,6 @@ class Lane:
         self._is_capturing = ctypes.CDLL(DRIVER).cuStreamIsCapturing
         self._answer = ctypes.c_uint64()
         self._answer_pointer = ctypes.byref(self._answer)
-        self._rooms: dict[int, int] = {}
-        with cuda.on_device(device):
-            self._block = int(cuda.call("cuMemAlloc", ROOM_BYTES * _ROOMS))
-        weakref.finalize(self, _free, self._block, device, os.getpid()).atexit = False
         _all.add(self)
 
     def room(self, stream: int) -> int:
@@ -83,12 +105,6 @@ class Lane:
                 if status := function(*arguments):
                     raise _foreign.failure(function.__name__, status, fresh=False)
         return True
-
-
-def _free(block: int, device: int, process: int) -> None:
-    if process == os.getpid():
-        with contextlib.suppress(CudnnError), cuda.on_device(device):
-            cuda.call("cuMemFree", block)  # waits for the work that uses it
 
 
 def lane_of(device: int) -> Lane:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NoReturn, Self
 
 from cudnn_py import _checks, _foreign, raw
 from cudnn_py.errors import ClosedError
+from cudnn_py.runtime import capture
 
 _live: dict[int, str] = {}
 
@@ -25,7 +26,8 @@ class Resource(ctypes.c_void_p):
 def _destroy(function: Callable[[int], int], address: int, process: int, parents: object) -> None:
     _live.pop(address, None)
     if process == os.getpid():  # CUDA does not survive a fork
-        function(address)
+        with capture.Relaxed():  # a plan unloads its kernels
+            function(address)
 
 
 def live_objects() -> list[str]:

@@ -74,11 +74,11 @@ def test_a_borrowed_handle_gets_its_stream_back_and_is_not_destroyed():
 
 @pytest.mark.gpu
 def test_each_thread_has_its_own_default_handle():
-    found = []
+    found, own = [], default_handle(0)  # first, since a thread that has ended passes its handle on
     thread = threading.Thread(target=lambda: found.append(default_handle(0)))
     thread.start()
     thread.join()
-    assert default_handle(0) is default_handle(0) is not found[0]
+    assert default_handle(0) is own is not found[0]
 
 
 @pytest.mark.gpu
