@@ -55,9 +55,7 @@ SCRIPTS = [each for each in PYTHON if each[1:] and (ROOT / each[0]).is_file() an
 
 
 @pytest.mark.parametrize("page", WITH_COMMANDS, ids=lambda page: page.name)
-def test_the_syntax_the_files_and_the_extras(page, request):
-    if page.name == "performance.md":
-        request.applymarker(pytest.mark.xfail(reason="it names scripts that benchmarks/run.py replaced", strict=True))
+def test_the_syntax_the_files_and_the_extras(page):
     if shutil.which("bash"):
         subprocess.run(["bash", "-n"], input="".join(blocks(page, "sh")), text=True, check=True)
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
