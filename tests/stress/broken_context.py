@@ -21,7 +21,7 @@ def fault():
 
 def graph():
     built = dnn.Graph()
-    built.output("y", built.pointwise("tanh_fwd", built.input("x", dnn.TensorSpec((1, 16, 32), "float32"))))
+    built.output("y", built.pointwise("exp", built.input("x", dnn.TensorSpec((1, 16, 32), "float32"))))
     return built
 
 
