@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import cudnn_py as dnn
+from cudnn_py import loader
 from cudnn_py.arrays.spec import packed_strides
 from tests.helpers import Guarded, assert_close, put, strides_for
 from tests.ops.sdpa_cases import DotProductCase
@@ -85,4 +86,6 @@ def test_the_first_length_gets_an_exact_graph_unless_the_bits_must_repeat(descri
         k = spec_for((3, 2, keys, 64), "float16", form)
         return dnn.ScaledDotProductAttention(scale=scale, **options).plan(q, k, k, device=described).route
 
-    assert [route(150), route(151), route(150), route(150, deterministic=True)] == ["fused", "decoding"] * 2
+    # cuDNN 9.10 refuses ragged keys whose steps are outermost, so each length gets an exact graph there.
+    later = "fused" if (form, steps) == ("sbhd", 4) and loader.load().version < (9, 11) else "decoding"
+    assert [route(150), route(151), route(150), route(150, deterministic=True)] == ["fused", later] * 2
