@@ -1,4 +1,4 @@
-"""The kernel time of pooling, softmax, a linear layer and an activation."""
+"""The kernel time of pooling, softmax, a linear layer, an activation and local response normalization."""
 
 from __future__ import annotations
 
@@ -16,11 +16,12 @@ import cudnn_py as dnn
 from sections import Case
 
 _IMAGES, _SCORES, _FEATURES = (128, 64, 112, 112), ((16384, 1000), (4096, 50257)), (8192, 4096)
+_MAPS = (128, 96, 55, 55)
 
 
 def cases() -> Iterator[Case]:
     """Forward+backward in float16, with all gradients. Max pooling has a 3 by 3 window, stride 2 and padding 1. The
-    linear layer has a bias, and as many outputs as inputs.
+    linear layer has a bias, and as many outputs as inputs. Local response norm has a window of 5.
     """
 
     def case(name: str, shape: tuple[int, ...], op: Any, function: Any, inputs: Callable[[], list[Any]]) -> Case:
@@ -36,10 +37,13 @@ def cases() -> Iterator[Case]:
     size = _FEATURES[1]
     yield case("linear", _FEATURES, dnn.Linear(), functional.linear, partial(_random, _FEATURES, (size, size), (size,)))
     yield case("GELU", _FEATURES, dnn.Activation(mode="gelu"), functional.gelu, partial(_random, _FEATURES))
+    for layout in LAYOUTS:
+        lrn, inputs = partial(functional.local_response_norm, size=5), partial(_random, _MAPS, layout=layout)
+        yield case(f"local response norm, {layout}", _MAPS, dnn.LocalResponseNorm(size=5), lrn, inputs)
 
 
-def _random(*shapes: tuple[int, ...]) -> list[Any]:
-    return [random(shape, "float16") for shape in shapes]
+def _random(*shapes: tuple[int, ...], layout: str = "channels first") -> list[Any]:
+    return [random(shape, "float16", layout) for shape in shapes]
 
 
 def _without_ties(layout: str) -> list[Any]:

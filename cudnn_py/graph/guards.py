@@ -10,6 +10,8 @@ from cudnn_py.arrays.spec import TensorSpec, moving_axes
 from cudnn_py.graph.structure import Node, Structure
 from cudnn_py.runtime.faults import FAULTS
 
+_MOST_STARTS = 14
+
 
 def multiplies_float32(graph: Structure, node: Node) -> bool:
     """Whether a matmul or convolution is on float32 data. A virtual operand is rounded to the other's type."""
@@ -55,13 +57,16 @@ def _batch_broadcast(graph: Structure, node: Node) -> bool:
 def _on_a_column(graph: Structure, node: Node) -> bool:
     if any(other.kind != "pointwise" for other in graph.nodes):
         return False
-    lead, result = _largest_output(graph), graph.results(node)[0].spec
+    lead, result = graph.largest_output(), graph.results(node)[0].spec
     axes = zip(lead.shape, lead.strides, result.shape, strict=False)
     return result.size > 1 and any(stride == 1 and size > 1 and own == 1 for size, stride, own in axes)
 
 
-def _largest_output(graph: Structure) -> TensorSpec:
-    return max((tensor.spec for tensor in graph.tensors if tensor.role == "output"), key=lambda spec: spec.size)
+def _many_starts(graph: Structure, node: Node) -> bool:
+    if node is not graph.nodes[0]:
+        return False
+    computed = {index for other in graph.nodes for _, index in other.writes}
+    return sum(computed.isdisjoint(index for _, index in other.reads) for other in graph.nodes) > _MOST_STARTS
 
 
 def _own_sizes(graph: Structure, node: Node) -> bool:
@@ -80,7 +85,7 @@ def _gaps(graph: Structure, node: Node) -> bool:
 
 
 def _long_rows(graph: Structure, node: Node) -> bool:
-    whole = (spec for spec in _in_memory_of_pointwise(graph, node) if spec.size >= _largest_output(graph).size)
+    whole = (spec for spec in _in_memory_of_pointwise(graph, node) if spec.size >= graph.largest_output().size)
     axes = (axis for spec in whole for axis in moving_axes(spec))
     return any(stride == 1 and size > 65535 for stride, size in axes)
 
@@ -99,6 +104,7 @@ def _steep_relu(graph: Structure, node: Node) -> bool:
 
 _CONDITIONS: dict[str, Callable[[Structure, Node], bool]] = {
     "convolution-3d-bfloat16": _convolution_3d_bfloat16,
+    "graph-many-starts": _many_starts,
     "matmul-own-sizes": _own_sizes,
     "matmul-tf32": _matmul_tf32,
     "max-pool-backward-no-index": _max_pool_without_index,

@@ -27,7 +27,7 @@ def merge_axes(graph: Structure) -> Structure:
         return graph
     specs = [graph.tensors[index].spec for index in used]
     real = [graph.tensors[index].spec for index in used if graph.tensors[index].role != "virtual"]
-    lead = max((graph.tensors[i].spec for i in used if graph.tensors[i].role == "output"), key=lambda spec: spec.size)
+    lead = graph.largest_output()
     if any(spec.ndim != lead.ndim or any(map(int.__gt__, spec.shape, lead.shape)) for spec in specs):
         return graph
     if lead.ndim > _RANK and lead.shape[1] > 1 and all(spec.strides[1] == 1 or spec.shape[1] == 1 for spec in real):

@@ -103,5 +103,7 @@ def record_graph(
     if (described := recorder.described) is None:
         kernel = compile_graph(structure, scalars, recorder.handle, filters, autotune)
         _launch(recorder, structure, scalars, kernel, slots)
-    elif reason := doubt(structure, described, filters):
-        recorder.undecided(reason)
+    elif (question := (structure, filters)) not in recorder.asked:
+        if reason := doubt(structure, described, filters):
+            recorder.undecided(reason)
+        recorder.asked.add(question)

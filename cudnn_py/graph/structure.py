@@ -77,6 +77,9 @@ class Structure(NamedTuple):
     def results(self, node: Node) -> list[TensorEntry]:
         return [self.tensors[index] for _, index in node.writes]
 
+    def largest_output(self) -> TensorSpec:
+        return max((tensor.spec for tensor in self.tensors if tensor.role == "output"), key=lambda spec: spec.size)
+
     def of_kind(self, *prefixes: str) -> list[Node]:
         return [node for node in self.nodes if node.kind.startswith(prefixes)]
 

@@ -77,6 +77,8 @@ class Recorder(Launcher):
             self.handle, self.compute_capability, self.described = _Absent(), device.compute_capability, device
         self.allow_copy = allow_copy
         self.program = Program()
+        self.asked: set[Hashable] = set()
+        """The graphs that the heuristics have not refused for a described GPU."""
         self._used = 0
 
     def describe(self, name: str, buffer: Any, write: bool) -> tuple[object, TensorSpec, int]:
@@ -138,7 +140,7 @@ class Recorder(Launcher):
         key = key, self.described or self.handle.device, self.allow_copy, self._used
         if (part := parts.find(key)) is None:
             inner = copy.copy(self)
-            inner.program = Program()
+            inner.program, inner.asked = Program(), set()
             record(inner)
             part = parts.put(key, inner.program)
         program = self.program

@@ -139,6 +139,23 @@ _TABLE = (
         evidence=_REPORTED,
     ),
     Fault(
+        name="graph-many-starts",
+        condition="a graph with many nodes that read no other node's result",
+        effect="each one more than doubles the time to plan, which is about 5 s for 13",
+        route="Graph refuses more than 14; chain the nodes, or split the graph",
+        evidence="measured with 9.19.0 and 9.29.0, planning pointwise graphs for an H200",
+    ),
+    Fault(
+        name="lrn-running-sum",
+        condition="local response or divisive normalization after a value of x or dy that dwarfs its neighbours, "
+        "or after NaN",
+        effect="the window's sum is kept by adding and subtracting, so later results are wrong: "
+        "by about 10% after one value of 1e4 among values near 1, in float32",
+        route="LocalResponseNorm sums each window by itself. LRNDescriptor cannot see the values, "
+        "and leaves that to the caller",
+        evidence=_ON_H100,
+    ),
+    Fault(
         name="matmul-described-heuristic",
         condition="the main heuristic on some matmuls outside attention, for a described GPU",
         effect="it divides by zero, which kills the process",
@@ -283,6 +300,13 @@ _TABLE = (
         effect="four queries among each eight share one mask, and offsets that are closer than 32 * batch * heads "
         "share most of their numbers",
         route="Advance the seed rather than the offset. Masks drawn for other routes take one query of each four",
+        evidence=_ON_H100,
+    ),
+    Fault(
+        name="sdpa-idle-query",
+        condition="fused attention with one query for each sequence, and a length of 0 among q_lengths",
+        effect="that query attends to its keys as if it were real",
+        route="ScaledDotProductAttention gives that sequence no keys",
         evidence=_ON_H100,
     ),
     Fault(

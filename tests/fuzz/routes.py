@@ -36,7 +36,7 @@ _TABLE = [  # operation, routes, type, problem and layouts
     ("Linear", "convolution float64", "float32", {}, {}),
     ("Matmul", "fused matmul", "bfloat16", _ROW, {}),
     ("Matmul", "convolution float64", "float32", {}, {}),
-    ("LocalResponseNorm", "fixed_function unfused", "float32", {}, {}),
+    ("LocalResponseNorm", "graph unfused", "float32", {}, {}),
     ("Pooling", "graph fixed_function padded", "float16", {}, _LAST),
     ("RNN", "fixed_function", "float32", {"lengths": [2, 5, 0, 4]}, {}),
     ("Reduce", "fixed_function", "float32", {}, {}),

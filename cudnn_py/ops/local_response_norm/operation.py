@@ -12,7 +12,7 @@ from cudnn_py.arrays.spec import packed
 from cudnn_py.errors import BadParamError
 from cudnn_py.ops.base.contract import NothingSaved, OnlyX, Route, Specs
 from cudnn_py.ops.base.operation import Operation
-from cudnn_py.ops.local_response_norm.fixed_function import FixedFunction
+from cudnn_py.ops.local_response_norm.graph import GraphRoute
 from cudnn_py.ops.local_response_norm.unfused import Unfused
 from cudnn_py.ops.steps.layouts import channel_order
 
@@ -23,7 +23,6 @@ class LocalResponseNorm(Operation):
 
     `x` is (N, C, ...), and the output has its channels first or last as `x` does. The mean is over a window of
     `size` channels, which is padded with zeros. An even window has one more channel before its centre than after.
-    Backward needs `y`.
     """
 
     size: int
@@ -35,7 +34,7 @@ class LocalResponseNorm(Operation):
     _Saved: ClassVar[Any] = NothingSaved
     _Grads: ClassVar[Any] = OnlyX
     _positional: ClassVar[int] = 1
-    _route_names: ClassVar[tuple[str, ...]] = ("fixed_function", "unfused")
+    _route_names: ClassVar[tuple[str, ...]] = ("graph", "unfused")
 
     def _check_options(self) -> dict[str, object]:
         reals = {name: _checks.real(name, getattr(self, name), 0, 1e38) for name in ("alpha", "beta", "k")}
@@ -51,5 +50,5 @@ class LocalResponseNorm(Operation):
 
     def _routes(self, inputs: OnlyX) -> Sequence[Route]:
         settings = self.size, self.alpha, self.beta, self.k, channel_order(inputs.x)[1] != 1
-        fixed_function, unfused = FixedFunction(*settings), Unfused(*settings)
-        return [fixed_function, unfused] if fixed_function.applies(inputs.x.shape[1]) else [unfused]
+        graph, unfused = GraphRoute(*settings), Unfused(*settings)
+        return [graph, unfused] if graph.applies(inputs.x.dtype) else [unfused]

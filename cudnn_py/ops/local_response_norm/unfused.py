@@ -1,4 +1,4 @@
-"""The formula step by step in float64, for the options and sizes that cuDNN's own call does not take.
+"""The formula step by step in float64, for that type and for the options that the graphs do not take.
 
 The arrays are matrices with a row for each channel, so a window's sum is a sum of shifted copies. It works with
 `base = 1 + alpha / k * mean(x ** 2)`, which leaves `k ** -beta` as a factor of the result.
@@ -10,29 +10,22 @@ import math
 
 import cudnn_ctypes as c
 from cudnn_py.arrays.dtypes import FLOAT64
-from cudnn_py.arrays.spec import TensorSpec, packed
+from cudnn_py.arrays.spec import packed
 from cudnn_py.descriptors.lrn import LRNDescriptor
+from cudnn_py.descriptors.tensor import TensorDescriptor
 from cudnn_py.errors import NotSupportedError
-from cudnn_py.ops.local_response_norm.fixed_function import as_image
-from cudnn_py.ops.local_response_norm.route import BlockRoute, Pieces
+from cudnn_py.ops.local_response_norm.route import BLOCK, BlockRoute
 from cudnn_py.ops.steps.combining import apply, combine
 from cudnn_py.plans import copying, staging
 from cudnn_py.plans.recorder import Recorder, round_up
 from cudnn_py.plans.region import Region
 
-_BLOCK = 2**22  # elements. About ten such arrays are in the workspace at once
 _ROW = 256
-_BY_CHANNEL = (1, 0, 2)
 
 
 class Unfused(BlockRoute):
     name = "unfused"
     is_last_resort = True
-
-    def _pieces(self, x: TensorSpec) -> tuple[Pieces, Pieces]:
-        batch, channels, positions = x.shape
-        columns = max(_BLOCK // channels, 1)
-        return copying.pieces(batch, max(columns // positions, 1)), copying.pieces(positions, columns)
 
     def _factors(self) -> tuple[float, float]:
         """`alpha / (k * size)` and `k ** -beta`."""
@@ -47,9 +40,9 @@ class Unfused(BlockRoute):
         values = _load(recorder, x)
         result = _power(recorder, self._excess(recorder, values), self.beta)
         combine(recorder, "mul", result, values, result)
-        copying.copy(recorder, self._scaled(recorder, result), y.permute(_BY_CHANNEL))
+        copying.copy(recorder, self._scaled(recorder, result), y)
 
-    def _backward(self, recorder: Recorder, x: Region, y: Region, dy: Region, dx: Region) -> None:
+    def _backward(self, recorder: Recorder, x: Region, dy: Region, dx: Region) -> None:
         values, gradient = _load(recorder, x), _load(recorder, dy)
         excess = self._excess(recorder, values)
         direct, terms = _power(recorder, excess, self.beta), _power(recorder, excess, 1)
@@ -60,7 +53,7 @@ class Unfused(BlockRoute):
         sums = _window_sums(recorder, terms, (self.size - 1) // 2, self.size // 2)
         combine(recorder, "mul", sums, values, sums)
         copying.copy(recorder, sums, direct, scale=-2 * self.beta * self._factors()[0], add=True)
-        copying.copy(recorder, self._scaled(recorder, direct), dx.permute(_BY_CHANNEL))
+        copying.copy(recorder, self._scaled(recorder, direct), dx)
 
     def _excess(self, recorder: Recorder, values: Region) -> Region:
         """`base - 1`."""
@@ -78,7 +71,6 @@ class Unfused(BlockRoute):
 
 
 def _load(recorder: Recorder, region: Region) -> Region:
-    region = region.permute(_BY_CHANNEL)
     return staging.readable(recorder, region, packed(region.shape, FLOAT64))
 
 
@@ -107,7 +99,8 @@ def _power(recorder: Recorder, excess: Region, exponent: float) -> Region:
     """`(1 + excess) ** -exponent`.
 
     cuDNN's only power in float64 is that of normalization itself. On the two channels 1 and `sqrt(2 * excess)`, with
-    k and alpha / size both 1/2, the first channel of its result is the one wanted.
+    k and alpha / size both 1/2, the first channel of its result is the one wanted. Its running sum has
+    subtracted nothing by then.
     """
     if exponent < c.CUDNN_LRN_MIN_BETA:
         result = _power(recorder, excess, exponent + 1)
@@ -117,13 +110,14 @@ def _power(recorder: Recorder, excess: Region, exponent: float) -> Region:
             combine(recorder, "mul", result, base, result)
         return result
     result, descriptor = recorder.scratch(excess.spec), LRNDescriptor(3, alpha=1.5, beta=exponent, k=0.5)
-    for start, length in copying.pieces(excess.size, _BLOCK):
+    for start, length in copying.pieces(excess.size, BLOCK):
         with recorder.scope():
-            spec = packed((1, 2, round_up(length, _ROW)), FLOAT64)
+            spec = packed((1, 2, round_up(length, _ROW) // _ROW, _ROW), FLOAT64)
             pairs, normalized = staging.filled(recorder, spec, 1), recorder.scratch(spec)
-            second = pairs.view((length,), skip=spec.shape[2])
+            second = pairs.view((length,), skip=spec.strides[1])
             copying.copy(recorder, excess.flat().narrow(0, start, length), second, scale=2)
             apply(recorder, "sqrt", second, second)
-            descriptor.forward(recorder, as_image(pairs), as_image(normalized))
+            image = TensorDescriptor(spec.shape, FLOAT64)
+            descriptor.forward(recorder, (image, pairs), (image, normalized))
             copying.copy(recorder, normalized.view((length,)), result.flat().narrow(0, start, length))
     return result

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from cudnn_py.arrays.dtypes import FLOAT32, FLOAT64
-from cudnn_py.arrays.spec import packed
+from cudnn_py.arrays.spec import TensorSpec, packed
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.graph.builder import Graph
 from cudnn_py.graph.core import GraphTensor
@@ -111,16 +112,22 @@ def _cut(matrix: Region, box: _Box) -> Region:
     return matrix
 
 
+@functools.lru_cache(maxsize=16)  # most tiles of an array are alike
+def _graph(build: Callable[..., GraphTensor], reads: tuple[TensorSpec, ...], out: TensorSpec) -> Graph:
+    graph = Graph()
+    result = build(graph, *(graph.input(f"x{number}", spec) for number, spec in enumerate(reads)))
+    graph.output("y", result, dtype=out.dtype, strides=out.strides)
+    return graph
+
+
 def _compute(recorder: Recorder, formula: Formula, reads: Sequence[Region], out: Region, engine: Engine | None) -> None:
     types = {region.dtype for region in (*reads, out)}
     fixed = None if engine == "graph" else formula.fixed_function
     build = None if engine == "fixed_function" or FLOAT64 in types else formula.graph
     if build and not (fixed and types == {FLOAT32} and out.size <= _NOT_WORTH_COMPILING):
-        graph, named = Graph(), {f"x{number}": read for number, read in enumerate(reads)}
-        result = build(graph, *(graph.input(name, read.spec) for name, read in named.items()))
-        graph.output("y", result, dtype=out.dtype, strides=out.strides)
+        graph = _graph(build, tuple(read.spec for read in reads), out.spec)
         try:
-            record_graph(recorder, graph, {**named, "y": out})
+            record_graph(recorder, graph, {f"x{number}": read for number, read in enumerate(reads)} | {"y": out})
             return
         except NotSupportedError:
             if fixed is None:

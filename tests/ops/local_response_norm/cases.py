@@ -7,18 +7,17 @@ from cudnn_py import reference
 from tests.helpers import normal
 from tests.ops.cases import Case
 
-# cuDNN's own call takes none of these.
-BEYOND_CUDNN = [
+# cuDNN's own call takes none of the first five.
+ENDS_OF_THE_GRAPHS = [
     {"size": 2},
     {"size": 4},
     {"size": 16},
-    {"size": 17},
-    {"size": 1001, "alpha": 200.0},
     {"beta": 0.005},
-    {"beta": 0.0},
-    {"k": 1e-6},
-    {"k": 1e-30, "beta": 0.5},
+    {"k": 1e-15},
+    {"beta": 2.0},
+    {"alpha": 0.0},
 ]
+BEYOND_THE_GRAPHS = [{"size": 17}, {"size": 1001, "alpha": 200.0}, {"beta": 0.0}, {"k": 1e-30, "beta": 0.5}]
 
 
 class LocalResponseNormCase(Case):
@@ -41,6 +40,6 @@ class LocalResponseNormCase(Case):
 
 
 CONTRACT = {
-    "odd window": lambda dtype="float32", **options: LocalResponseNormCase(dtype=dtype, **options),
-    "even window": lambda dtype="float32", **options: LocalResponseNormCase((3, 7, 5), dtype, **{"size": 4} | options),
+    "graph": lambda dtype="float32", **options: LocalResponseNormCase(dtype=dtype, **options),
+    "unfused": lambda dtype="float32", **options: LocalResponseNormCase((3, 7, 5), dtype, **{"size": 18} | options),
 }

@@ -6,7 +6,7 @@ import cudnn_py as dnn
 from cudnn_py import TensorSpec
 from cudnn_py.ops.base import planning
 from tests.helpers import FLOATS, strides_for
-from tests.ops.local_response_norm.cases import BEYOND_CUDNN
+from tests.ops.local_response_norm.cases import BEYOND_THE_GRAPHS, ENDS_OF_THE_GRAPHS
 
 LAST = "channels_last"
 
@@ -61,12 +61,13 @@ def test_wrong_inputs(x, message):
             getattr(dnn.LocalResponseNorm(size=3), method)(x)
 
 
-def test_cudnn_s_own_call_serves_only_within_its_limits():
-    for options in ({"size": 1}, {"size": 15}, {"k": 1e-5}, {"beta": 0.01}):
-        assert routes(spec((2, 65535, 3)), **options) == ["fixed_function", "unfused"]
-    for options in BEYOND_CUDNN:
+def test_the_graphs_serve_only_within_their_limits(described):
+    for options in ENDS_OF_THE_GRAPHS:
+        op = dnn.LocalResponseNorm(**{"size": 5} | options, route="graph")
+        assert op.is_supported(spec((2, 21, 3)), device=described, backward=True) is not False
+    for options in BEYOND_THE_GRAPHS:
         assert routes(spec((2, 8, 3)), **options) == ["unfused"]
-    assert routes(spec((2, 65536, 3))) == ["unfused"]
+    assert routes(spec((2, 8, 3), "float64")) == ["unfused"]
 
 
 @pytest.mark.parametrize("options", [{"k": 0}, {"k": 1e-101}, {"k": 1e-60, "beta": 2}], ids=str)
@@ -76,7 +77,7 @@ def test_too_small_a_k_is_refused_by_name(described, options):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("size", [4, 5])
+@pytest.mark.parametrize("size", [5, 17])
 def test_everything_has_a_route(described, size, dtype):
     for x in (spec((128, 96, 55, 55), dtype, LAST), spec((1, 3, 1_000_003), dtype), spec((70_000, 3), dtype)):
         assert dnn.LocalResponseNorm(size=size).is_supported(x, device=described, backward=True)
@@ -84,4 +85,4 @@ def test_everything_has_a_route(described, size, dtype):
 
 @pytest.mark.parametrize("shape", [(1, 64, 8192, 8191), (3, 65535, 40_000), (1, 1, 2**31 + 11)], ids=str)
 def test_a_sample_of_over_2_31_elements_is_split(described, shape):
-    assert dnn.LocalResponseNorm(size=5, route="fixed_function").is_supported(spec(shape), device=described)
+    assert dnn.LocalResponseNorm(size=5, route="graph").is_supported(spec(shape), device=described)

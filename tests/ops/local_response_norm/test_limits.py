@@ -1,4 +1,4 @@
-"""Local response normalization at and just past cuDNN's limits."""
+"""Local response normalization on long axes and extreme values."""
 
 import pytest
 
@@ -16,18 +16,17 @@ pytestmark = pytest.mark.gpu
 )
 @pytest.mark.parametrize("layout", ["packed", "channels_last"])
 def test_a_long_axis(layout, shape):
-    """65,521 and 65,537 are prime, so those positions make no image of several rows."""
     LocalResponseNormCase(shape).check(layout, dy_layout=layout)
 
 
 @pytest.mark.parametrize("layout", ["packed", "channels_last"])
-def test_the_most_channels_that_cudnn_s_own_call_gets(layout):
-    LocalResponseNormCase((1, 65535, 2), "float64", route="fixed_function").check(layout, dy_layout=layout)
+def test_many_channels_in_float64(layout):
+    LocalResponseNormCase((1, 65535, 2), "float64").check(layout, dy_layout=layout)
 
 
 @pytest.mark.parametrize("shape", [(70_000, 3, 2), (2, 3, 70_001)], ids=str)
 def test_a_long_axis_on_the_unfused_route(shape):
-    LocalResponseNormCase(shape, size=2).check()
+    LocalResponseNormCase(shape, size=2, route="unfused").check()
 
 
 @pytest.mark.parametrize("size", [4, 5])
@@ -35,6 +34,12 @@ def test_a_long_axis_on_the_unfused_route(shape):
 def test_extreme_values(dtype, scale, size):
     """The squares of the float16 values overflow in that type, and those of the float32 values underflow."""
     LocalResponseNormCase(dtype=dtype, scale=scale, size=size, alpha=2.0**-20).check()
+
+
+@pytest.mark.parametrize("shape", [(35, 8, 128, 128), (1, 8, 2**19 + 5)], ids=str)
+@pytest.mark.parametrize("layout", ["packed", "channels_last"])
+def test_several_blocks(layout, shape):
+    LocalResponseNormCase(shape, size=3).check(layout, dy_layout=layout)
 
 
 def test_over_2_31_elements():
