@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple, TypeVar
@@ -28,6 +29,7 @@ _UNIT_AXES = {1: (0, 0, 0), 2: (0, 0), 3: (2,)}
 _MANY_AXES_ELEMENTS = 2**20
 # In bytes. On rows of 2,000 with gaps between them, the driver is far faster than cuDNN. Narrower ones are untimed.
 _WIDE_ROW = 256
+_REVERSED_ONE_BY_ONE = 64
 
 _Item = TypeVar("_Item")
 
@@ -104,9 +106,19 @@ def _reverse(region: Region, axes: Sequence[int]) -> Region:
 
 
 def _copy_reversed(recorder: Recorder, source: Region, target: Region, axis: int, scale: float, add: bool) -> None:
-    """cuDNN takes no negative stride, so each position along the axis is a call of its own."""
-    for index in range(source.shape[axis]):
-        copy(recorder, source.narrow(axis, index, 1), target.narrow(axis, index, 1), scale=scale, add=add)
+    """cuDNN takes no negative stride, so each position is a call of its own. A long axis becomes two short ones."""
+    for parts in zip(_short_parts(source, axis), _short_parts(target, axis), strict=True):
+        copy(recorder, *parts, scale=scale, add=add)
+
+
+def _short_parts(region: Region, axis: int) -> list[Region]:
+    size = region.shape[axis]
+    if size <= _REVERSED_ONE_BY_ONE or region.dtype.name not in FLOATS:  # other types cannot be rearranged
+        return [region.narrow(axis, index, 1) for index in range(size)]
+    inner, shape, strides = math.isqrt(size), list(region.shape), list(region.strides)
+    shape[axis : axis + 1] = size // inner, inner
+    strides.insert(axis, strides[axis] * inner)
+    return [region.view(shape, strides), region.narrow(axis, size - size % inner, size % inner)]
 
 
 def _copy_repeated(recorder: Recorder, source: Region, target: Region, axis: int, scale: float) -> None:

@@ -46,6 +46,22 @@ def test_random_layouts(seed, monkeypatch):
     assert np.array_equal(host(target), scale * host(source).astype("float64") + add * old)
 
 
+@pytest.mark.parametrize("add", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "signs"),
+    [((65,), (-1,)), ((2**20 + 1,), (-1,)), ((3, 4999, 2), (1, -1, 1)), ((70, 3, 101), (-1, 1, -1))],
+    ids=str,
+)
+def test_long_reversed_axes(shape, signs, add):
+    values, old = np.random.default_rng(0).integers(-5000, 5000, (2, *shape))
+    plain = dnn.TensorSpec(shape, "float32")
+    turned = dnn.TensorSpec(shape, "float32", np.multiply(plain.strides, signs).tolist())
+    for first, second in ((turned, plain), (plain, turned)):
+        target = Guarded(second, old if add else None)
+        copy(Guarded(first, values, 1), target, add=add, scale=-1)
+        assert np.array_equal(host(target), add * old - values)
+
+
 @pytest.mark.parametrize(
     ("rows", "width", "dtype"), [(5, 131, "float16"), (70_000, 65, "float32"), (2, 70_001, "float64")]
 )

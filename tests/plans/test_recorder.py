@@ -2,12 +2,23 @@
 
 import ctypes
 
+import pytest
+
 import cudnn_ctypes as c
 import cudnn_py as dnn
 from cudnn_py import raw
+from cudnn_py.plans import copying
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import WORKSPACE
 from tests.helpers import ROOT
+
+
+@pytest.mark.parametrize("size", [65, 4095, 2**20 + 1, 2**31 + 11])
+def test_reversing_a_long_axis_takes_few_calls(size):
+    recorder = Recorder(dnn.DeviceDescription.load(ROOT / "tests/graph/h200.json"))
+    source, target = (recorder.scratch(dnn.TensorSpec((size,), "float16")) for _ in range(2))
+    copying.copy(recorder, source.view((size,), (-1,), size - 1), target)
+    assert len(recorder.program.steps) < (300 if size < 2**30 else 20_000)
 
 
 def test_numbers_arrays_and_blanks():
