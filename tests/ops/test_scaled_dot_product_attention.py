@@ -145,6 +145,34 @@ def test_a_fully_masked_row_gives_zeros(how, route, dtype):
     assert not host(y)[0, :, 3].any()
 
 
+@pytest.mark.parametrize("on_device", [False, True], ids=["host", "device"])
+@pytest.mark.parametrize(
+    "keys",
+    [{}, {"kv_lengths": [50, 71]}, {"kv_offsets": [0, 9, 40]}, PAGED, {"bias": (2, 1, 1, 72)}],
+    ids=["full", "padded", "ragged", "paged", "bias"],
+)
+@pytest.mark.parametrize("kv_heads", [1, 4])
+def test_a_single_query_with_a_length_of_0_gives_zeros(kv_heads, keys, on_device):
+    case = DotProductCase(route="fused", steps=1, kv_heads=kv_heads, q_lengths=[0, 1], on_device=on_device, **keys)
+    case.arrays["q"][0] = case.dy[0] = np.nan
+    y, _ = case.check()
+    assert not host(y)[0].any()
+
+
+@both_routes
+@pytest.mark.parametrize("name", ["q", "k", "bias"])
+def test_nan_among_the_scores_reaches_the_output_and_the_gradients(name, route, dtype):
+    """Loss scaling relies on that."""
+    case = DotProductCase(dtype, route=route, bias=(2, 4, 40, 72))
+    case.arrays[name][1, 2, 3, 4] = np.nan
+    inputs = case.upload()
+    y, saved = case.op.forward(**inputs)
+    assert np.array_equal(np.isnan(host(y)), np.isnan(case.expected_output()))
+    grads = case.op.backward(case.upload_dy(), **inputs, y=y, saved=saved)
+    for other, expected in case.expected_grads().items():
+        assert np.isnan(host(getattr(grads, other)))[np.isnan(expected)].all(), other
+
+
 @both_routes
 @pytest.mark.parametrize(
     "options",

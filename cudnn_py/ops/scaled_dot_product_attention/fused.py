@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from math import inf
@@ -11,8 +12,10 @@ from typing import Any
 from cudnn_py import loader
 from cudnn_py.arrays.dtypes import FLOAT32
 from cudnn_py.arrays.spec import TensorSpec, packed
+from cudnn_py.errors import NotSupportedError
 from cudnn_py.graph.builder import Graph
 from cudnn_py.graph.recording import record_graph
+from cudnn_py.ops import casting
 from cudnn_py.ops.base.contract import Route
 from cudnn_py.ops.base.planning import plan_cache
 from cudnn_py.ops.scaled_dot_product_attention import common, limits, operands
@@ -52,6 +55,7 @@ class Fused(Route):
         if common.has_no_scores(inputs):
             common.attend_to_nothing(recorder, output, saved)
             return
+        inputs = _no_keys_for_idle_queries(recorder, inputs)
         uploads = {
             name: operands.indices(recorder, name, _without_holes(values) if name == "page_table" else values)
             for name in ("q_lengths", "kv_lengths", "page_table")
@@ -122,6 +126,22 @@ class Fused(Route):
             launch.record(Pattern.backward)
 
 
+def _no_keys_for_idle_queries(recorder: Recorder, inputs: AttentionInputs) -> AttentionInputs:
+    """The kernel for a single query ignores `q_lengths`, which are then 0 or 1. It does not take `kv_offsets`."""
+    batch, _, _, steps, keys = Extents.of(inputs)
+    active, lengths = inputs.q_lengths, inputs.kv_lengths or (keys,) * batch
+    if steps > 1 or active is None or inputs.kv_offsets is not None or (on_host(active) and all(active)):
+        return inputs
+    if on_host(active) and on_host(lengths):
+        return inputs._replace(kv_lengths=tuple(map(operator.mul, active, lengths)))
+    if keys > casting.EXACT:
+        raise NotSupportedError(
+            f"k has {keys:,} steps, but with one query and q_lengths the limit is {casting.EXACT:,}"
+        )
+    factors = operands.indices(recorder, "q_lengths", active), operands.indices(recorder, "kv_lengths", lengths)
+    return inputs._replace(kv_lengths=casting.combine(recorder, "mul", *factors))
+
+
 def _without_holes(table: Any) -> Any:
     """A page table with some real page in place of each -1."""
     if min(map(min, table)) >= 0:
@@ -188,7 +208,7 @@ class _Launch:
             pair = seeding.seed_and_offset(recorder, inputs.seed)
             regions["seed"], regions["offset"] = (operands.column(pair.narrow(0, i, 1)) for i in range(2))
         self._whole = {"k", "v"} if inputs.page_table is not None else set()
-        # The kernel for a single query leaves padding alone by itself, and is much faster at decoding.
+        # The kernel for a single query leaves the keys' padding alone by itself, and is much faster at decoding.
         decodes = extents.steps == 1 and not backward and "bias" not in regions
         self._as_ragged = limits.reads_padding(inputs, recorder.compute_capability) and not decodes
 

@@ -106,9 +106,8 @@ class Side:
         if self._lengths is not None:
             return column(indices(self._recorder, f"{self._name}_lengths", self._lengths))
         offsets = indices(self._recorder, f"{self._name}_offsets", self._offsets)
-        return column(
-            casting.difference(self._recorder, offsets.narrow(0, 1, self._batch), offsets.narrow(0, 0, self._batch))
-        )
+        stops, starts = (offsets.narrow(0, first, self._batch) for first in (1, 0))
+        return column(casting.combine(self._recorder, "sub", stops, starts))
 
     def named(self, name: str, region: Region) -> dict[str, Region]:
         """The graph's regions for an array of this side: itself with four axes, and its offsets if ragged."""

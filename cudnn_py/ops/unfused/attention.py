@@ -129,10 +129,11 @@ class Attention:
             math.combine("add", shown, margin, (1, -_HIDDEN), scores)
         return math.combine("max", scores, _HIDDEN, out=scores), capped
 
-    def _probabilities(self, scores: Region, logs: Region) -> Region:
-        """This uses up both arguments."""
+    def _probabilities(self, scores: Region, logs: Region, lse: Region) -> Region:
+        """This uses up `scores` and `logs`. A NaN score passes for a hidden one, and `lse - lse` brings it back."""
         math = self.math
-        return math.select(math.exp(logs), math.combine("add", scores, -_VISIBLE, out=scores))
+        shares = math.select(math.exp(logs), math.combine("add", scores, -_VISIBLE, out=scores))
+        return math.combine("add", shares, math.combine("add", lse, lse, (1, -1)), out=shares)
 
     def forward(self) -> tuple[Region, Region]:
         """The output, and the log-sum-exp of each row of scores as (batch, heads, steps, 1)."""
@@ -142,7 +143,7 @@ class Attention:
             q, k, v = (math.load(tile.of(x)) for x in (self.q, self.k, self.v))
             scores, _ = self._scores(tile, q, k)
             logs, total = math.log_softmax(scores)
-            weights = self._probabilities(scores, logs)
+            weights = self._probabilities(scores, logs, total)
             if self.dropout:
                 math.combine("mul", weights, _factors(math, self.dropout, weights.shape), out=weights)
             math.store(math.matmul(_grouped(weights, k), v).view(tile.of(y).shape), tile.of(y))
@@ -164,7 +165,7 @@ class Attention:
             logs, own = math.log_softmax(scores)
             # These keys' share of the whole. Rounding both sides alike makes it exactly 1 when there are no others.
             math.combine("add", logs, math.combine("add", math.rounded(own, lse_dtype), total, (1, -1)), out=logs)
-            probabilities = weights = self._probabilities(scores, logs)
+            probabilities = weights = self._probabilities(scores, logs, own)
             dscores = math.matmul(_grouped(given, k), v, "b").view(scores.shape)
             if self.dropout:
                 keep = _factors(math, self.dropout, scores.shape)
