@@ -31,8 +31,9 @@ def _samples(found, wanted, badness):
 class Judge:
     """Compares one case's results with the reference. Allowances are worked out only for results that need them."""
 
-    def __init__(self, case):
-        self.case, self.expected = case, expected(case)
+    def __init__(self, case, only_nan=False):
+        """With `only_nan`, all that counts is that the output loses no NaN. Which gradients get one is left open."""
+        self.case, self.expected, self._only_nan = case, expected(case), only_nan
         self._perturbed = functools.cache(functools.partial(rounding.perturbed, case))
 
     def _tolerance(self, name):
@@ -46,6 +47,9 @@ class Judge:
         found, true, info = result.astype("float64"), self.expected[name], ml_dtypes.finfo(result.dtype)
         if found.shape != true.shape:
             return f"shape {found.shape} for {true.shape}"
+        if self._only_nan:
+            lost = np.isnan(true) & ~np.isnan(found) & (name == "y")
+            return f"NaN is lost: {_samples(found, true, lost.astype(int))}" if lost.any() else None
         largest = float(info.max)
         with np.errstate(all="ignore"):
             # An infinity stands for the largest number where the true value is near that or beyond it.

@@ -38,7 +38,7 @@ def _arrangement(rng, names, usual):
     return chosen | {name: _layout(rng, layouts.WRITABLE) for name in ("out", "grads") if rng.random() < 0.35}
 
 
-def batch(seed, number, operations=_ROUND):
+def batch(seed, number, operations=_ROUND, shallow=False):
     """The cases of one problem, as literals. They depend on nothing but the arguments."""
     rng, operation = random.Random(f"{seed}/{number}"), operations[number % len(operations)]
     kind, dtype = getattr(dnn, operation), rng.choice(FLOATS + ["float16", "bfloat16"] * (operation in _ATTENTION))
@@ -51,6 +51,7 @@ def batch(seed, number, operations=_ROUND):
     values = ranges.for_problem(problem)
     # New strides may mean new graphs, and new values never do.
     arrangements, repeats = (2, 4) if _compiles_much(operation, dtype) else (3, 2)
+    arrangements, repeats = (1, 2) if shallow else (arrangements, repeats)
     values, cases = itertools.cycle(rng.sample(values, len(values))), []
     for _ in range(arrangements):
         call = {"layouts": _arrangement(rng, names, usual)}
@@ -62,5 +63,5 @@ def batch(seed, number, operations=_ROUND):
     return cases[:8] if problem.get("shape") == (2**20 + 1,) else cases
 
 
-def batches(seed, operations=None):
-    return (batch(seed, number, operations or _ROUND) for number in itertools.count())
+def batches(seed, operations=None, shallow=False):
+    return (batch(seed, number, operations or _ROUND, shallow) for number in itertools.count())

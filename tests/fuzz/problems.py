@@ -186,31 +186,37 @@ def masking(rng):
     return problem | maybe(rng, 0.2, scale=rng.choice([0.05, 0.3, 0.3, -0.2]))
 
 
+def sequences(rng, side, form, batch, most):
+    if form == "lengths":
+        return {f"{side}_lengths": lengths(rng, batch, most)}
+    return {f"{side}_offsets": [0, *itertools.accumulate(lengths(rng, batch, most))]} if form == "ragged" else {}
+
+
 def dot_product_attention(rng, dtype):
     batch, kv_heads = rng.randint(1, 3), rng.randint(1, 2)
-    steps, keys = rng.choice([1, 1, 2, 7, 16, 33, 64, 128]), rng.choice([1, 5, 17, 64, 65, 128, 192])
+    steps, keys = rng.choice([1, 1, 2, 7, 16, 33, 64, 128]), rng.choice([1, 2, 5, 17, 64, 65, 128, 192])
     heads, size = kv_heads * rng.choice([1, 1, 2, 3]), rng.choice([1, 8, 16, 20, 32, 64, 128])
     problem = {"batch": batch, "heads": heads, "kv_heads": kv_heads, "steps": steps, "keys": keys, "size": size}
     problem |= masking(rng) | maybe(rng, 0.2, v_size=rng.choice([8, 12, 32])) | maybe(rng, 0.15, softcap=1.5)
-    form = rng.choice(["full"] * 4 + ["lengths"] * 3 + ["ragged", "ragged", "paged", "dropout"])
-    if form == "full":
+    forms = ["full"] * 4 + ["lengths"] * 3 + ["ragged"] * 2
+    kv_form = rng.choice([*forms, "paged"])
+    q_form = rng.choice(forms) if kv_form == "paged" or rng.random() < 0.4 else kv_form
+    if rng.random() < 0.12 and not {q_form, kv_form} & {"ragged", "paged"}:  # v must be square to show the mask
+        keys = rng.choice([1, 8, 32, 32])
+        problem |= {"keys": keys, "v_size": keys, "dropout": 0.25, "seed": rng.randrange(2**40)}
+    elif q_form == kv_form == "full":
         problem[rng.choice(["batch", "steps", "keys"])] *= rng.random() > 0.1
-    elif form == "dropout":
-        problem |= {"keys": 32, "v_size": 32, "dropout": 0.25, "seed": rng.randrange(2**40)}
-    elif form == "lengths":
-        problem |= {"kv_lengths": lengths(rng, batch, keys)} | maybe(rng, 0.7, q_lengths=lengths(rng, batch, steps))
-        problem |= maybe(rng, 0.3, on_device=True)
-    elif form == "ragged":
-        for side, most in (("q", steps), ("kv", keys)):
-            problem[f"{side}_offsets"] = [0, *itertools.accumulate(lengths(rng, batch, most))]
-    else:
+    problem |= sequences(rng, "q", q_form, batch, steps) | sequences(rng, "kv", kv_form, batch, keys)
+    if kv_form == "paged":
         page = rng.choice([4, 16, 12])
         table = [rng.sample(range(8), 3) for _ in range(batch)]
         problem |= {"page_size": page, "page_table": table, "kv_lengths": lengths(rng, batch, 3 * page)}
-    if form in ("full", "lengths"):
+    if {q_form, kv_form} != {"full"}:
+        problem |= maybe(rng, 0.3, on_device=True)
+    if not {q_form, kv_form} & {"ragged", "paged"}:
         for name in some(rng, ("bias", "mask")):
             leading = (rng.choice([1, problem[axis]]) for axis in ("batch", "heads", "steps"))
-            problem[name] = (*leading, problem["keys"])
+            problem[name] = (*leading, rng.choice([1, *[problem["keys"]] * 4]))
     return problem
 
 

@@ -6,11 +6,12 @@ import numpy as np
 
 from tests.ops.cases import each
 
-RANGES = ("ordinary", "huge", "tiny", "negative", "huge_dy", "tiny_dy")
+RANGES = ("ordinary", "huge", "tiny", "negative", "outliers", "one_nan", "huge_dy", "tiny_dy")
 _PADDED = {"lengths", "q_lengths", "kv_lengths", "q_offsets", "samples"}
 # Powers of two. Cubes of the data fit float32, or float64. In float16, sums of products with ordinary data fit.
 _EXPONENT = {"float16": 8, "bfloat16": 30, "float32": 30, "float64": 100}
 _FLOAT16_BETWEEN_STEPS = 5
+_SHARE_OF_OUTLIERS = 0.05
 _LOW = -100
 _LOW_SCORE = -120
 
@@ -47,6 +48,14 @@ def _scale(case, operation, exponent):
         _change(case, name, 2.0**exponent)
 
 
+def _scale_a_few(case, operation, exponent):
+    """A huge element must not spoil the results that do not depend on it, as it would in a running sum."""
+    rng, before = np.random.default_rng(0), dict(case.arrays)
+    _scale(case, operation, exponent)
+    for name, array in case.arrays.items():
+        case.arrays[name] = np.where(rng.random(array.shape) < _SHARE_OF_OUTLIERS, array, before[name])
+
+
 def _lower(case, operation):
     if operation == "ScaledDotProductAttention":  # it is the scores that are low
         scale = case.op.scale or case.arrays["q"].shape[-1] ** -0.5
@@ -80,6 +89,10 @@ def apply(case, operation, values):
         _scale(case, operation, exponent)
     elif values in ("huge_dy", "tiny_dy"):
         case.dy = each(lambda dy: np.asarray(dy.astype("float64") * 2.0**exponent).astype(dy.dtype), case.dy)
+    elif values == "outliers":
+        _scale_a_few(case, operation, exponent)
+    elif values == "one_nan":  # the first element is padding only where all are
+        case.arrays[case.lead].flat[:1] = np.nan
     elif values == "negative":
         _lower(case, operation)
     elif values == "nan_padding":

@@ -70,3 +70,11 @@ def test_a_status_is_bare_even_among_refusals():
     status = from_status(3000, "cudnnSoftmaxForward")
     assert is_bare(status) and is_bare(dnn.NotSupportedError(f"no route fits\n  rows: {status}"))
     assert not is_bare(dnn.NotSupportedError("cuDNN has no float64 engine for gelu; use float32"))
+
+
+def test_in_the_range_with_a_nan_only_losing_it_is_wrong():
+    case = build({"operation": "Softmax", "dtype": "float32", "problem": {}, "values": "one_nan"})
+    judge = Judge(case, only_nan=True)
+    y = rounded(judge.expected["y"], "float32")
+    assert judge.objection("y", y) is None
+    assert judge.objection("y", np.nan_to_num(y)).startswith("NaN is lost: [0, 0, 0, 0] 0 for nan")
