@@ -5,7 +5,7 @@ import pytest
 
 import cudnn_py as dnn
 from cudnn_py import reference
-from cudnn_py.ops.unfused import attention as unfused
+from cudnn_py.ops.steps import attending as unfused
 from tests.helpers import assert_close, blank, host, normal, put
 from tests.ops.sdpa_cases import OPTIONS, PAGED, RAGGED, SHORT, DotProductCase, random_case
 

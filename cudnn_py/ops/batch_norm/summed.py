@@ -13,7 +13,7 @@ from cudnn_py.ops.batch_norm.arguments import BatchNormGrads, BatchNormInputs, B
 from cudnn_py.ops.batch_norm.layout import Layout, Stage
 from cudnn_py.ops.batch_norm.pointwise import Tensors
 from cudnn_py.ops.batch_norm.training import Training
-from cudnn_py.ops.unfused.arithmetic import Arithmetic
+from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.plans import copying
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region

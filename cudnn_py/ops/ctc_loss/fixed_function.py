@@ -11,7 +11,7 @@ from cudnn_py.descriptors.ctc_loss import MAX_LABELS, CTCLossDescriptor
 from cudnn_py.descriptors.tensor import TensorDescriptor
 from cudnn_py.ops.ctc_loss.arguments import Sample
 from cudnn_py.ops.ctc_loss.labels import Labels, upload
-from cudnn_py.ops.unfused.arithmetic import Arithmetic
+from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.plans import copying, staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region

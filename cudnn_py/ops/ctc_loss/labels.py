@@ -13,7 +13,7 @@ from cudnn_py.descriptors.launch import Constant
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.ops import casting
 from cudnn_py.ops.ctc_loss.arguments import Sample
-from cudnn_py.ops.unfused.arithmetic import Arithmetic
+from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.plans import copying, staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region

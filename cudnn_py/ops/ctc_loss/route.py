@@ -17,9 +17,9 @@ from cudnn_py.ops.base.contract import Route
 from cudnn_py.ops.ctc_loss import fixed_function, unfused
 from cudnn_py.ops.ctc_loss.arguments import CTCLossGrads, CTCLossInputs, CTCLossSaved, Sample, Settings, check_samples
 from cudnn_py.ops.ctc_loss.labels import Labels
+from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.ops.steps.combining import BINARY
 from cudnn_py.ops.steps.mapping import map_elements
-from cudnn_py.ops.unfused.arithmetic import Arithmetic
 from cudnn_py.plans import copying, staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region

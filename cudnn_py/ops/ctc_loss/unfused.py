@@ -14,8 +14,8 @@ from cudnn_py.arrays.dtypes import FLOAT64
 from cudnn_py.arrays.spec import packed
 from cudnn_py.ops.ctc_loss.arguments import Sample
 from cudnn_py.ops.ctc_loss.labels import Labels, equal
-from cudnn_py.ops.unfused.arithmetic import Arithmetic
-from cudnn_py.ops.unfused.attention import without_padding
+from cudnn_py.ops.steps.arithmetic import Arithmetic
+from cudnn_py.ops.steps.attending import without_padding
 from cudnn_py.plans import copying, staging
 from cudnn_py.plans.region import Region, Slot
 

@@ -12,8 +12,8 @@ from cudnn_py.descriptors.dropout import BlankDropout, DropoutDescriptor
 from cudnn_py.descriptors.tensor import TensorDescriptor
 from cudnn_py.ops.base.contract import OnlyX, Route
 from cudnn_py.ops.scaled_dot_product_attention.drawing import DrawnMask
+from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.ops.steps.mapping import TILE, Formula, map_elements
-from cudnn_py.ops.unfused.arithmetic import Arithmetic
 from cudnn_py.plans import copying, seeding, staging
 from cudnn_py.plans.recorder import Recorder, round_up
 from cudnn_py.plans.region import Region

@@ -12,7 +12,7 @@ from cudnn_py.ops.multi_head_attention.layout import Layout
 from cudnn_py.ops.multi_head_attention.lengths import Lengths, as_integers
 from cudnn_py.ops.multi_head_attention.schedule import schedule
 from cudnn_py.ops.scaled_dot_product_attention import arguments as attention
-from cudnn_py.ops.unfused.arithmetic import Arithmetic
+from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.plans import copying, staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region

@@ -10,8 +10,8 @@ from cudnn_py.errors import NotSupportedError
 from cudnn_py.graph.builder import Graph
 from cudnn_py.graph.core import GraphTensor
 from cudnn_py.ops import casting
+from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.ops.steps.mapping import Formula, map_elements
-from cudnn_py.ops.unfused.arithmetic import Arithmetic
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
 

@@ -7,9 +7,9 @@ import numpy as np
 from cudnn_py.arrays.dtypes import FLOAT64, compute_type
 from cudnn_py.descriptors.batch_norm import BatchNormDescriptor
 from cudnn_py.descriptors.tensor import TensorDescriptor
+from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.ops.steps.expressions import Calculator, above, sign
 from cudnn_py.ops.steps.layouts import like
-from cudnn_py.ops.unfused.arithmetic import Arithmetic
 from cudnn_py.plans import copying
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region

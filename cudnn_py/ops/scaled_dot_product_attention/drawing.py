@@ -17,7 +17,7 @@ from cudnn_py.descriptors.launch import Constant
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.ops.scaled_dot_product_attention.arguments import AttentionInputs, Settings
 from cudnn_py.ops.scaled_dot_product_attention.fused import Fused
-from cudnn_py.ops.unfused.arithmetic import Arithmetic
+from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.plans import copying, staging
 from cudnn_py.plans.recorder import Recorder, round_up
 from cudnn_py.plans.region import Region

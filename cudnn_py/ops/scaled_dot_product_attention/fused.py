@@ -30,7 +30,7 @@ from cudnn_py.ops.scaled_dot_product_attention.arguments import (
     on_host,
 )
 from cudnn_py.ops.scaled_dot_product_attention.patterns import FP8_WEIGHT_SCALE, Pattern
-from cudnn_py.ops.unfused.arithmetic import Arithmetic
+from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.plans import copying, seeding, staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region

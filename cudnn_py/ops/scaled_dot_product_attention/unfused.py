@@ -22,8 +22,8 @@ from cudnn_py.ops.scaled_dot_product_attention.arguments import (
     on_host,
 )
 from cudnn_py.ops.scaled_dot_product_attention.drawing import DrawnMask
-from cudnn_py.ops.unfused.arithmetic import Arithmetic
-from cudnn_py.ops.unfused.attention import Attention, Randomness, Visibility, without_padding
+from cudnn_py.ops.steps.arithmetic import Arithmetic
+from cudnn_py.ops.steps.attending import Attention, Randomness, Visibility, without_padding
 from cudnn_py.plans import seeding, staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region

@@ -13,8 +13,8 @@ from cudnn_py.arrays.spec import packed
 from cudnn_py.descriptors.spatial_transformer import SpatialTransformerDescriptor
 from cudnn_py.ops.base.contract import Route
 from cudnn_py.ops.spatial_transformer.tiles import Tile, pieces, term, tiles
+from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.ops.steps.reducing import reduce
-from cudnn_py.ops.unfused.arithmetic import Arithmetic
 from cudnn_py.plans import staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region

@@ -13,7 +13,7 @@ from cudnn_py.descriptors.tensor import Tensor, TensorDescriptor
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.ops.base.contract import Route
 from cudnn_py.ops.spatial_transformer.tiles import pieces, term, tiles
-from cudnn_py.ops.unfused.arithmetic import Arithmetic
+from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.plans import copying, staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region

@@ -1,1 +1,4 @@
-"""Steps that routes share. Each takes regions of any float types, strides, alignment and size."""
+"""Steps that routes share.
+
+All but `arithmetic` and `attending` take regions of any float types, strides, alignment and size.
+"""

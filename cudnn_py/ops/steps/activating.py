@@ -11,8 +11,8 @@ from cudnn_py.descriptors.activation import ActivationMode
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.graph.builder import Graph
 from cudnn_py.graph.core import GraphTensor
+from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.ops.steps.mapping import Engine, Formula, map_elements
-from cudnn_py.ops.unfused.arithmetic import Arithmetic
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from cudnn_py.arrays.dtypes import compute_type
 from cudnn_py.arrays.spec import packed
 from cudnn_py.descriptors.op_tensor import OpTensorMode
+from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.ops.steps.mapping import Formula, map_elements
-from cudnn_py.ops.unfused.arithmetic import Arithmetic
 from cudnn_py.plans import staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region

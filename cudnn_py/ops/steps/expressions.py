@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from cudnn_py.arrays.dtypes import DType
 from cudnn_py.arrays.spec import TensorSpec, packed
 from cudnn_py.ops.steps import combining, reducing
+from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.ops.steps.layouts import memory_order
 from cudnn_py.ops.steps.mapping import Formula, map_elements
-from cudnn_py.ops.unfused.arithmetic import Arithmetic
 from cudnn_py.plans import staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region

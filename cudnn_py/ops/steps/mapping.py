@@ -13,8 +13,8 @@ from cudnn_py.errors import NotSupportedError
 from cudnn_py.graph.builder import Graph
 from cudnn_py.graph.core import GraphTensor
 from cudnn_py.graph.recording import record_graph
+from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.ops.steps.layouts import like, memory_order
-from cudnn_py.ops.unfused.arithmetic import Arithmetic
 from cudnn_py.plans import copying, staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region

@@ -13,9 +13,9 @@ from cudnn_py.arrays.dtypes import FLOAT64, compute_type
 from cudnn_py.arrays.spec import packed
 from cudnn_py.descriptors.reduce_tensor import ReduceTensorMode
 from cudnn_py.ops.steps import combining
+from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.ops.steps.layouts import like, memory_order
 from cudnn_py.ops.steps.mapping import TILE
-from cudnn_py.ops.unfused.arithmetic import Arithmetic
 from cudnn_py.plans import copying, staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region

@@ -1,4 +1,7 @@
-"""`softmax(scale * q @ k.T + bias) @ v` and its gradients, on float64 (batch, heads, steps, width) regions."""
+"""`softmax(scale * q @ k.T + bias) @ v` and its gradients, on float64 (batch, heads, steps, width) regions.
+
+It is slow and quadratic in memory, but free of the fused kernels' limits.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from cudnn_py.descriptors.dropout import BlankDropout
 from cudnn_py.errors import NotSupportedError
-from cudnn_py.ops.unfused.arithmetic import Arithmetic
+from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.plans import copying
 from cudnn_py.plans.region import Region
 
