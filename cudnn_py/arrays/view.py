@@ -109,16 +109,17 @@ def require_device(views: Mapping[str, View], device: int, whose: str) -> None:
 
 
 def require_writable(
-    views: Mapping[str, View], written: Collection[str], in_place: Collection[tuple[str, str]] = ()
+    views: Mapping[str, View], written: Mapping[str, str], in_place: Collection[tuple[str, str]] = ()
 ) -> None:
     """Refuse to write where it is forbidden, or where it would change another argument.
 
-    Each (written, other) pair in `in_place` may be the very same elements.
+    `written` gives the way out for each name, should that be read-only. Each (written, other) pair in `in_place`
+    may be the very same elements.
     """
-    for name in written:
+    for name, way_out in written.items():
         view = views[name]
         if not view.writable:
-            raise BadParamError(f"{name} is read-only, but would be written")
+            raise BadParamError(f"{name} is read-only, but would be written; {way_out}")
         if repeats_elements(view.spec):
             raise BadParamError(f"{name} would be written, but its strides {view.spec.strides} repeat elements")
         for other_name, other in views.items():

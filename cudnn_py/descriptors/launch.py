@@ -136,7 +136,8 @@ class _Immediate(Launcher):
 
     def call(self, function: str, *arguments: object, in_place: tuple[str, str] | None = None) -> None:
         require_device(self._views, self.handle.device, "handle")
-        require_writable(self._views, self._written, [in_place] if in_place else [])
+        written = dict.fromkeys(self._written, "pass a writable array")
+        require_writable(self._views, written, [in_place] if in_place else [])
         converted = _foreign.convert(function, (self.handle, *arguments))
         blocks = [view.owner._memory for view in self._views.values() if view.kind is OWN]
         with cuda.on_device(self.handle.device), memory.in_use(blocks, self._stream):

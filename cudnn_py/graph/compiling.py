@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -70,8 +70,20 @@ def _time(kernel: Kernel, graph: Structure, scalars: Mapping[int, bytes], device
     )
     try:
         return milliseconds(Plan("Graph", "timing", device, Signature(reads, writes, {}), record))
-    except (OutOfMemoryError, NotSupportedError):  # some engines refuse only when launched
+    except NotSupportedError:  # some engines refuse only when launched
         return float("inf")
+
+
+def _fastest(kernels: Sequence[Kernel], graph: Structure, scalars: Mapping[int, bytes], device: int) -> Kernel:
+    """Of those that there is room to time. With room for none, an untimed choice would be cached as the tuned one."""
+    times = {}
+    for number, kernel in enumerate(kernels):
+        try:
+            times[number] = _time(kernel, graph, scalars, device)
+        except OutOfMemoryError as error:
+            if not times and kernel is kernels[-1]:
+                raise OutOfMemoryError(f"{error}, which autotune needs to time the engines on scratch arrays") from None
+    return kernels[min(times, key=times.__getitem__)]
 
 
 def _best(search: Search, graph: Structure, scalars: Mapping[int, bytes], handle: Handle, autotune: bool) -> Kernel:
@@ -81,9 +93,7 @@ def _best(search: Search, graph: Structure, scalars: Mapping[int, bytes], handle
         if not kernels:
             require_intact()
             raise search.refusal()
-    if len(kernels) > 1:
-        kernels.sort(key=lambda kernel: _time(kernel, graph, scalars, handle.device))
-    return kernels[0]
+    return kernels[0] if len(kernels) == 1 else _fastest(kernels, graph, scalars, handle.device)
 
 
 def compile_graph(

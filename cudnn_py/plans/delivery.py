@@ -9,7 +9,7 @@ from cudnn_py import _checks
 from cudnn_py.arrays.device_array import DeviceArray
 from cudnn_py.arrays.registry import ImmutableType, array_type
 from cudnn_py.arrays.view import View
-from cudnn_py.plans.call import Call, chosen_stream
+from cudnn_py.plans.call import Call
 from cudnn_py.plans.recorder import Program
 from cudnn_py.plans.run import Run
 from cudnn_py.runtime.handle import Handle
@@ -43,15 +43,12 @@ class DeliveringRun(Run):
             for kind in set(self._immutable.values()) - served
         }
 
-    def _launch(self, chosen: int | None, given: Handle | None) -> None:
+    def _launch(self, stream: int, is_chosen: bool, given: Handle | None) -> None:
         call, library = self._call, self._call.library
-        stream = chosen_stream(call.given_stream, call.handle) if chosen is None else chosen
-        if stream is None:
-            stream = library.current_stream(call.device)
         for name, kind in self._immutable.items():  # since it was bound, it may have been deleted
             with _checks.within(name):
                 kind.read(call.arrays[name], stream)
-        super()._launch(chosen, given)
+        super()._launch(stream, is_chosen, given)
         for kind, token in self._tokens.items():
             kind.copy_of(token, stream)
         if isinstance(library, ImmutableType):

@@ -49,7 +49,7 @@ def launch(program: Program, calls: Calls, handle: Handle, stream: int, duties: 
     """Whether the stream is being captured. On a stream that the caller chose, ordering the guests is up to them."""
     blocks, guests, strangers = duties
     others = set() if is_chosen else {kind.current_stream(handle.device) for kind in guests} - {stream}
-    previous = cuda.enter(handle.device)
+    previous = cuda.enter(handle.device)  # `on_device` and `in_use` are generators, too slow for each launch
     try:
         if capturing := cuda.is_capturing(stream):
             _captured.add(program)

@@ -119,12 +119,9 @@ class Plan:
         signature, views = self._signature, dict(call.views)
         if call.device != self.device:
             raise BadParamError(f"the arrays are on GPU {call.device}, but the plan is for GPU {self.device}")
-        written = [name for name in (*signature.writes, *signature.updates, "workspace") if name in views]
-        for name in written:
-            if not views[name].writable:
-                way_out = 'use update="return"' if name in signature.updates else "leave it out"
-                raise BadParamError(f"{name} is read-only, but would be written; {way_out} to get a new array")
-        require_writable(views, written)
+        ways_out = dict.fromkeys((*signature.writes, "workspace"), "leave it out to get a new array")
+        ways_out |= dict.fromkeys(signature.updates, 'use update="return" to get a new array')
+        require_writable(views, {name: way_out for name, way_out in ways_out.items() if name in views})
         workspace = views.pop("workspace", None)
         fresh = {name: call.allocate(name, spec) for name, spec in signature.writes.items() if name not in views}
         views.update(fresh)

@@ -49,24 +49,24 @@ class Run:
                 repeats = on == last and lane.thread == get_ident() and (not blocks or memory.are_settled(blocks))
                 if repeats and lane.repeat(on, calls):
                     return self.result
-            self._launch(chosen_stream(stream, handle), handle)
+            call = self._call
+            if (chosen := chosen_stream(stream, handle)) is None:
+                chosen = chosen_stream(call.given_stream, call.handle)
+            on = call.library.current_stream(call.device) if chosen is None else chosen
+            self._launch(on, chosen is not None, handle or call.handle)
         except (CudnnError, TypeError) as error:
             _checks.attribute(error, self._title)
             raise
         return self.result
 
-    def _launch(self, chosen: int | None, given: Handle | None) -> None:
-        call, duties, given = self._call, self._duties, given or self._call.handle
+    def _launch(self, stream: int, is_chosen: bool, given: Handle | None) -> None:
+        call, duties = self._call, self._duties
         handle = handle_for(call.device, given)
-        if chosen is None:
-            chosen = chosen_stream(call.given_stream, call.handle)
-        stream = call.library.current_stream(call.device) if chosen is None else chosen
-
         pointer, resolved_stream, calls = self._resolved
         if pointer != handle.ptr or resolved_stream != stream:
             calls = self._program.resolve([handle.ptr, stream, *self._addresses])
             self._resolved = handle.ptr, stream, calls
-        if launch(self._program, calls, handle, stream, duties, chosen is not None):
+        if launch(self._program, calls, handle, stream, duties, is_chosen):
             return
         if self._borrows_workspace and stream != call.stream:
             if not self._elsewhere:

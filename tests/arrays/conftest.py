@@ -2,15 +2,6 @@ import pytest
 
 
 @pytest.fixture
-def jax():
-    """JAX with CUDA."""
-    jax = pytest.importorskip("jax")
-    if jax.default_backend() != "gpu":
-        pytest.skip("this JAX has no GPU")
-    return jax
-
-
-@pytest.fixture
 def numba():
     """`numba.cuda`."""
     numba = pytest.importorskip("numba.cuda")

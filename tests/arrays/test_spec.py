@@ -69,9 +69,9 @@ def test_an_output_is_refused_exactly_when_it_shares_an_element(out, x, shift):
     views = {"out": View(4096, out, 0, True, None, None), "x": View(4096 + 2 * shift, x, 0, True, None, None)}
     if set(addresses(out)) & set(addresses(x, 2 * shift)):
         with pytest.raises(dnn.BadParamError, match="out overlaps x"):
-            require_writable(views, ["out"])
+            require_writable(views, {"out": ""})
     else:
-        require_writable(views, ["out"])
+        require_writable(views, {"out": ""})
 
 
 def test_host_arrays_are_refused_with_the_way_out():

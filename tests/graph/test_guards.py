@@ -44,6 +44,13 @@ def test_a_column_that_is_repeated_over_the_batch_by_its_stride(described):
     refused(b, described, "pointwise-batch-broadcast")
 
 
+def test_more_starting_nodes_than_cudnn_can_plan_in_reasonable_time(described):
+    b = Bench()
+    for _ in range(15):
+        b.expect(b.graph.pointwise("neg", b.normal((8, 16))[0]), None)
+    refused(b, described, "graph-many-starts")
+
+
 def test_a_node_on_a_column_alone(described):
     b = Bench()
     column = b.graph.pointwise("rsqrt", b.graph.pointwise("add", b.normal((64, 1), "float32")[0], 9.0))

@@ -1,16 +1,21 @@
 """Running out of memory, and a context that someone else broke. `tests/graph/test_store.py` kills a cache's writer."""
 
+import functools
 import itertools
 import json
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 import cudnn_py as dnn
 from cudnn_py.arrays import memory
+from cudnn_py.graph import compiling
 from cudnn_py.runtime import cuda
-from tests.helpers import captured, run_python
-from tests.ops.cases import BatchNormCase
+from tests.graph import cases
+from tests.helpers import captured, host, run_python
+from tests.ops.cases import BatchNormCase, each
 
 IMPOSSIBLE = 2**42
 
@@ -22,34 +27,113 @@ def test_only_a_kernels_fault_counts_as_a_broken_context():
     assert all(part in str(error) for part in ("an earlier kernel", "must be restarted", "CUDA_LAUNCH_BLOCKING=1"))
 
 
+class Allocator(NamedTuple):
+    """`exhaust(patch, failing)` makes the allocation of that number ask the real allocator for the impossible."""
+
+    upload: Callable
+    owner: object
+    function: str
+    impossible: Callable
+    error: type
+
+    def exhaust(self, patch, failing):
+        real, numbers = getattr(self.owner, self.function), itertools.count()
+
+        def allocate(*arguments, **keywords):
+            return self.impossible(real) if next(numbers) == failing else real(*arguments, **keywords)
+
+        patch.setattr(self.owner, self.function, allocate)
+
+
+OURS = Allocator(dnn.asarray, memory, "_allocate", lambda real: real(IMPOSSIBLE, 0, 0), dnn.OutOfMemoryError)
+
+
+@pytest.fixture(params=["ours", "torch", "cupy"])
+def allocator(request):
+    if request.param == "ours":
+        return OURS
+    library = request.getfixturevalue(request.param)
+    if request.param == "cupy":
+        error = library.cuda.memory.OutOfMemoryError
+        return Allocator(library.asarray, library.cuda, "alloc", lambda real: real(IMPOSSIBLE), error)
+    return Allocator(
+        lambda array: library.from_numpy(array).cuda(),
+        library,
+        "empty_strided",
+        lambda real: real((IMPOSSIBLE,), (1,), device=0),
+        library.OutOfMemoryError,
+    )
+
+
+def shortages(allocator, monkeypatch, call, check):
+    """The result of `call`, after it has failed at each of its allocations, of which there must be several."""
+    for failing in itertools.count():
+        with monkeypatch.context() as patch:
+            allocator.exhaust(patch, failing)
+            try:
+                result = call()
+                break
+            except allocator.error as error:
+                assert allocator is not OURS or "BatchNorm: GPU 0 has no room" in str(error)
+        check()
+    assert failing >= 2
+    return result
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("is_repeated", [False, True], ids=["first call", "shortcut"])
-def test_running_out_of_memory_at_any_allocation_changes_nothing(is_repeated, monkeypatch):
-    case, allocate = BatchNormCase(momentum=0.25 if is_repeated else 0.375), memory._allocate
+def test_running_out_of_memory_at_any_allocation_changes_nothing(allocator, is_repeated, monkeypatch):
+    case = BatchNormCase((60, 8, 5, 3), momentum=0.25 if is_repeated else 0.375)
     case.arrays["x"] = np.asfortranarray(case.arrays["x"])  # it has to be copied, so there is a workspace
+    dy = allocator.upload(case.dy)
 
     def upload():
-        inputs = {name: dnn.asarray(array) for name, array in case.arrays.items()}
-        return inputs, dnn.asarray(np.full(case.dy.shape, 7, "float32"))
+        inputs = {name: allocator.upload(array) for name, array in case.arrays.items()}
+        return inputs, *(allocator.upload(np.full(case.dy.shape, 7, "float32")) for _ in range(2))
+
+    def forward():
+        return case.op.forward(**inputs, out=out)
+
+    def backward():
+        return case.op.backward(dy, **inputs, y=y, saved=saved, out=(dx, None, None, None))
+
+    def before_forward():
+        assert (host(out) == 7).all()
+        assert all(np.array_equal(host(inputs[name]), array) for name, array in case.arrays.items())
 
     for _ in range(2 * is_repeated):
-        inputs, out = upload()
-        case.op.forward(**inputs, out=out)
-    inputs, out = upload()
-    for failing in itertools.count():
-        sizes = iter([None] * failing + [IMPOSSIBLE])
-        with monkeypatch.context() as patch:
-            patch.setattr(memory, "_allocate", lambda size, *rest, sizes=sizes: allocate(next(sizes) or size, *rest))
-            try:
-                y, saved = case.op.forward(**inputs, out=out)
-                break
-            except dnn.OutOfMemoryError as error:
-                assert "BatchNorm: GPU 0 has no room" in str(error)
-        assert (out.numpy() == 7).all()
-        assert all(np.array_equal(inputs[name].numpy(), array) for name, array in case.arrays.items())
-    assert failing >= 2
+        inputs, out, dx = upload()
+        y, saved = forward()
+        backward()
+    inputs, out, dx = upload()
+    y, saved = shortages(allocator, monkeypatch, forward, before_forward)
     case.check_output(y, inputs)  # the running statistics moved exactly once
-    case.check_grads(case.op.backward(dnn.asarray(case.dy), **inputs, y=y, saved=saved))
+    case.check_grads(shortages(allocator, monkeypatch, backward, lambda: np.testing.assert_array_equal(host(dx), 7)))
+
+
+@pytest.mark.gpu
+def test_jax_running_out_of_memory_for_a_result(jax, monkeypatch):
+    from cudnn_py.arrays import jax_adapter
+
+    case = BatchNormCase(update="return")
+    inputs = {name: jax.numpy.asarray(array) for name, array in case.arrays.items()}
+    with monkeypatch.context() as patch, pytest.raises(Exception, match="RESOURCE_EXHAUSTED"):
+        patch.setattr(jax_adapter, "_transposed_copy", lambda *_: jax.numpy.zeros((2**21, 2**21), "uint8"))
+        case.op(**inputs)
+    case.check_output(each(np.asarray, case.op(**inputs)), inputs)
+
+
+@pytest.mark.gpu
+def test_autotuning_without_room_raises_and_caches_nothing(monkeypatch):
+    bench, timed, time = cases.make("convolution-y-plain-float32-packed"), [], compiling._time
+    build = functools.partial(bench.graph.build, autotune=True, exclude=["runtime_compilation"])
+    dnn.clear_cache()
+    with monkeypatch.context() as patch, pytest.raises(dnn.OutOfMemoryError, match="which autotune needs"):
+        patch.setattr(memory, "_allocate", lambda *_, real=memory._allocate: OURS.impossible(real))
+        build()
+    monkeypatch.setattr(compiling, "_time", lambda *arguments: timed.append(0) or time(*arguments))
+    bench.check(build())
+    assert len(timed) > 1
 
 
 @pytest.mark.gpu
