@@ -31,8 +31,10 @@ def _prefixes(emissions: Array, states: NDArray[np.int64]) -> Array:
 
 def _sample(scores: Array, labels: NDArray[np.int64], blank: int) -> tuple[float, Array]:
     """The loss of one sample without its padding, and the gradient."""
+    if len(scores) < len(labels) + np.count_nonzero(labels[1:] == labels[:-1]):  # whatever the scores are
+        return np.inf, np.full(scores.shape, np.nan)
     if not len(scores):
-        return np.inf if len(labels) else 0, scores
+        return 0, scores
     centred = scores - scores.max(1, keepdims=True)
     logs = centred - np.log(np.exp(centred).sum(1, keepdims=True))
     states = np.full(2 * len(labels) + 1, blank)

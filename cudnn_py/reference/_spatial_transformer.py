@@ -38,8 +38,8 @@ def affine_grid_backward(
     return AffineGridGrads(np.einsum("nhwi,hwj->nij", float64(dy), _points(size, align_corners)))
 
 
-def _corners(shape: Sequence[int], grid: Array, align_corners: bool) -> Iterator[tuple[Any, Array, Array]]:
-    """For each of the four pixels around a point: its index (n, y, x), its weight, and the gradient of that."""
+def _corners(shape: Sequence[int], grid: Array, align_corners: bool) -> Iterator[tuple[Any, Any, Array, Array]]:
+    """For each of the four pixels around a point: its index (n, y, x), whether it exists, its weight and its slope."""
     extents = np.array([shape[3], shape[2]])
     scale = (extents - align_corners) / 2
     position = np.clip(grid * scale + (extents - 1) / 2, -2, extents + 1)
@@ -49,7 +49,7 @@ def _corners(shape: Sequence[int], grid: Array, align_corners: bool) -> Iterator
         shares = (1 - abs(position - pixel)) * inside
         column, row = np.moveaxis(np.where(inside, pixel, 0).astype(np.int64), -1, 0)
         index = np.arange(shape[0])[:, None, None], row, column
-        yield index, shares.prod(-1, keepdims=True), shares[..., ::-1] * (2 * corner - 1) * scale
+        yield index, inside, shares.prod(-1, keepdims=True), shares[..., ::-1] * (2 * corner - 1) * scale
 
 
 def grid_sample(x: ArrayLike, grid: ArrayLike, *, align_corners: bool = False) -> Array:
@@ -57,8 +57,8 @@ def grid_sample(x: ArrayLike, grid: ArrayLike, *, align_corners: bool = False) -
     image, points = float64(x), float64(grid)
     pixels, y = np.moveaxis(image, 1, -1), np.zeros((*points.shape[:3], image.shape[1]))
     if image.size:
-        for index, weight, _ in _corners(image.shape, points, align_corners):
-            y += weight * pixels[index]
+        for index, inside, weight, _ in _corners(image.shape, points, align_corners):
+            y += weight * np.where(inside, pixels[index], 0)
     return np.moveaxis(y, -1, 1)
 
 
@@ -70,7 +70,7 @@ def grid_sample_backward(
     pixels = np.moveaxis(image, 1, -1)
     dx, dgrid = np.zeros(pixels.shape), np.zeros(points.shape)
     if image.size:
-        for index, weight, slope in _corners(image.shape, points, align_corners):
-            np.add.at(dx, index, weight * given)
-            dgrid += slope * (given * pixels[index]).sum(-1, keepdims=True)
+        for index, inside, weight, slope in _corners(image.shape, points, align_corners):
+            np.add.at(dx, index, np.where(inside, weight * given, 0))
+            dgrid += slope * np.where(inside, given * pixels[index], 0).sum(-1, keepdims=True)
     return GridSampleGrads(np.moveaxis(dx, -1, 1), dgrid)

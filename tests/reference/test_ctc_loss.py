@@ -56,3 +56,7 @@ def test_against_every_alignment():
         if [label for label, _ in itertools.groupby(path) if label] == [2, 2, 1]:
             total += probabilities[range(5), path].prod()
     assert reference.ctc_loss(x, [2, 2, 1], 5, 3, reduction="sum") == pytest.approx(-np.log(total), 1e-12)
+
+
+def test_a_sample_with_too_few_steps_is_infinite_whatever_its_scores():
+    assert reference.ctc_loss(np.full((2, 1, 3), np.nan), [[1, 1]], [2], [2]) == np.inf

@@ -52,3 +52,11 @@ def test_both_against_finite_differences(align_corners):
     grads = reference.grid_sample_backward(dy, x, reference.affine_grid(theta, **options), align_corners=align_corners)
     slope = (grads.x * dx).sum() + (reference.affine_grid_backward(grads.grid, theta, **options).theta * dtheta).sum()
     assert slope == pytest.approx((loss(1e-6) - loss(-1e-6)) / 2e-6, 1e-7)
+
+
+def test_nan_reaches_only_the_points_beside_it(align_corners):
+    torch, (_, x, grid) = pytest.importorskip("torch"), sampling((4, 5))
+    x[:, :, 0, 0] = np.nan
+    expected = torch.nn.functional.grid_sample(torch.tensor(x), torch.tensor(grid), align_corners=align_corners)
+    found = reference.grid_sample(x, grid, align_corners=align_corners)
+    assert np.array_equal(np.isnan(found), expected.isnan()) and 0 < np.isnan(found).mean() < 0.2
