@@ -17,7 +17,7 @@ _REASON_BYTES = 16384
 _FLOAT_BITS: dict[Any, int] = {ctypes.c_float: 32, ctypes.c_double: 64}
 _discarded = ctypes.create_string_buffer(1)
 
-diagnose: Callable[[str, int], CudnnError | None] | None = None
+diagnose: Callable[[str, int, str], CudnnError | None] | None = None
 """Set by the layer that knows the driver. It gives a failure's true cause, if that lies outside cuDNN."""
 
 
@@ -73,7 +73,7 @@ def take_reason() -> str:
 def failure(name: str, status: int, fresh: bool = True) -> CudnnError:
     """`fresh` tells whether `forget_reason` came before the call."""
     reason = take_reason()
-    if diagnose and (cause := diagnose(name, status)):
+    if diagnose and (cause := diagnose(name, status, reason)):
         return cause
     if reason and not fresh:
         reason = f"cuDNN's last message, which may be from an earlier call: {reason}"

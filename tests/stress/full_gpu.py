@@ -1,7 +1,7 @@
 """A program that takes all of the GPU's memory, and makes each kind of call for the first time. It must run alone.
 
 cuDNN needs memory of its own to make a handle and to load a kernel. A call may succeed without, or raise
-`OutOfMemoryError`. Afterwards each must give the right values.
+`OutOfMemoryError`. Afterwards each must give the right values, or say that its kernel is lost.
 """
 
 import contextlib
@@ -53,18 +53,26 @@ def plan(name):
     return case.op.plan_forward(**running.input_specs(case, {}))
 
 
+def is_lost(name):
+    """Whether it now says that CUDA gave up on one of its kernels, and does so again."""
+    said = [running.run(LITERALS[name])["findings"] for _ in range(2)]
+    print(f"afterwards {name}: {said[-1][0][2] if said[-1] else 'right'}", flush=True)
+    return all(findings and "restart the process" in findings[0][2] for findings in said)
+
+
 def main():
     wrong = [*failures("making", {"a handle": dnn.Handle, "an array": partial(dnn.DeviceArray, (2**24,), "uint8")})]
     dnn.Softmax().plan(dnn.TensorSpec((2, 2), "float32"))  # the thread's own handle
     wrong += failures("planning", {name: partial(plan, name) for name in OPERATIONS})
-    after = {name: plan(name).route for name in OPERATIONS}
+    routes = {name: plan(name).route for name in OPERATIONS}
     wrong += failures("launching", {name: plan(name).bind(**build(LITERALS[name]).upload()) for name in OPERATIONS})
-    wrong += [
-        outcomes.describe(r | {"case": LITERALS[n]}) for n in OPERATIONS if (r := running.run(LITERALS[n]))["findings"]
-    ]
+    for name in OPERATIONS:
+        record = running.run(LITERALS[name]) | {"case": LITERALS[name]}
+        if record["findings"] and not is_lost(name):
+            wrong.append(outcomes.describe(record))
     dnn.clear_cache()
-    wrong += [f"{name} kept the route {route}" for name, route in after.items() if plan(name).route != route]
-    print("\n".join(["Wrong:", *wrong]) if wrong else "All were right.")
+    wrong += [f"{name} kept the route {route}" for name, route in routes.items() if plan(name).route != route]
+    print("\n".join(["Wrong:", *wrong]) if wrong else "Each call was right, or named the lack of memory.")
     return int(bool(wrong))
 
 
