@@ -24,6 +24,7 @@ MAX_STEPS = 65535
 """With more keys or queries, cuDNN reports success and returns wrong values."""
 MAX_BATCH = 65535
 """The limit on the batch, on the beams, and in backward on the batch times the heads."""
+HALF_STEPS = 8  # of a half type, in the 16 bytes that cuDNN loads at once
 
 Sequences: TypeAlias = tuple[SeqDataDescriptor, Any]
 Ranges: TypeAlias = Sequence[Sequence[int]]
@@ -256,7 +257,7 @@ class AttentionDescriptor(Owner):
         with launching(self, "backward_data", handle, stream) as launch:
             sequences = {"q": q, "k": k, "v": v, "dy": dy}
             pairs = self._arguments(launch, sequences)
-            self._require_right_backward(q[0])
+            self._require_right_backward(q[0], k[0])
             triples: list[object] = []
             for name, gradient in (("q", dq), ("k", dk), ("v", dv)):
                 descriptor, data = pairs[name]
@@ -301,7 +302,7 @@ class AttentionDescriptor(Owner):
                 *self._spaces(launch, sizes, done._workspace, done._reserve),
             )
 
-    def _require_right_backward(self, q: SeqDataDescriptor) -> None:
+    def _require_right_backward(self, q: SeqDataDescriptor, k: SeqDataDescriptor) -> None:
         if self.dropout is not None and self.dropout.rate:
             raise NotSupportedError(
                 "dropout is set, and with it cuDNN's gradients of q and k are wrong; MultiHeadAttention gets them right"
@@ -310,6 +311,12 @@ class AttentionDescriptor(Owner):
             raise NotSupportedError(
                 f"q has {q._sizes['time']} steps, but cuDNN's gradients can be wrong unless that is max_q_length, "
                 f"{self.max_q_length}; pad q and give it lengths"
+            )
+        is_uneven = max(q.lengths) % HALF_STEPS == 0 and self.max_q_length % HALF_STEPS
+        if is_uneven and max(k.lengths) == 1 and self.dtype.itemsize == 2:
+            raise NotSupportedError(
+                f"q has {self.max_q_length} steps, of which {max(q.lengths)} are in use, and k has one in use; "
+                f"in {self.dtype}, cuDNN's gradient of v is then wrong. Pad q to a multiple of {HALF_STEPS} steps"
             )
         if (batch := q._sizes["batch"]) * self.heads > MAX_BATCH:
             raise NotSupportedError(

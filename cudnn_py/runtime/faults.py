@@ -63,6 +63,14 @@ _TABLE = (
         evidence="measured on an H100 and an H200 with 9.19.0",
     ),
     Fault(
+        name="attention-lone-key",
+        condition="cudnnMultiHeadAttnBackwardData in a half type on a single key, "
+        "where the longest query length is a multiple of 8 and the array's is not",
+        effect="the gradients of v and its weights are wrong after the first head",
+        route="MultiHeadAttention pads the queries to a multiple of 8, and AttentionDescriptor refuses the call",
+        evidence=_ON_H100,
+    ),
+    Fault(
         name="attention-long-sequences",
         condition="cudnnMultiHeadAttnForward with 65,536 or more keys, or 70,000 queries",
         effect="it succeeds with wrong values",
@@ -310,6 +318,13 @@ _TABLE = (
         evidence=_ON_H100,
     ),
     Fault(
+        name="sdpa-lone-hidden-key",
+        condition="fused attention backward on a single key, with -inf in the bias",
+        effect="the gradients are infinite or NaN",
+        route="With a single key and a bias or a mask, ScaledDotProductAttention takes its unfused route",
+        evidence=_ON_H100,
+    ),
+    Fault(
         name="sdpa-low-scores",
         condition="fused attention backward with all scores near -120, and 64, 192 or 704 keys or one query",
         effect="the gradients are NaN",
@@ -320,6 +335,13 @@ _TABLE = (
         condition="fused attention on data that is not aligned to 16 bytes",
         effect="it succeeds with wrong values",
         route="Every array's address is checked when it is bound, and a misaligned one is copied",
+    ),
+    Fault(
+        name="sdpa-no-keys",
+        condition="fused attention on a sequence with a length of 0 among its keys",
+        effect="its output, and on some engines its lse, are left as they were",
+        route="ScaledDotProductAttention clears its results first, unless every query is known to see a key",
+        evidence=_ON_H100,
     ),
     Fault(
         name="sdpa-padding",

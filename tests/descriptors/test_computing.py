@@ -142,6 +142,8 @@ def test_attention_backward_names_its_limits(handle):
         Attention(handle, layer={"max_q_length": 4}).backward_data()
     with pytest.raises(dnn.NotSupportedError, match="batch of 32768 with 2 heads"):
         Attention(handle, batch=32_768).backward_data()
+    with pytest.raises(dnn.NotSupportedError, match="Pad q to a multiple of 8 steps"):
+        Attention(handle, "float16", batch=2, steps=9, keys=1, q_lengths=[8, 8]).backward_data()
 
 
 def batch_norm_for(case, layout="packed", **options):

@@ -194,7 +194,7 @@ def sequences(rng, side, form, batch, most):
 
 def dot_product_attention(rng, dtype):
     batch, kv_heads = rng.randint(1, 3), rng.randint(1, 2)
-    steps, keys = rng.choice([1, 1, 2, 7, 16, 33, 64, 128]), rng.choice([1, 2, 5, 17, 64, 65, 128, 192])
+    steps, keys = rng.choice([1, 1, 2, 7, 16, 33, 64, 128, 270]), rng.choice([1, 2, 5, 17, 64, 65, 128, 192, 270])
     heads, size = kv_heads * rng.choice([1, 1, 2, 3]), rng.choice([1, 8, 16, 20, 32, 64, 128])
     problem = {"batch": batch, "heads": heads, "kv_heads": kv_heads, "steps": steps, "keys": keys, "size": size}
     problem |= masking(rng) | maybe(rng, 0.2, v_size=rng.choice([8, 12, 32])) | maybe(rng, 0.15, softcap=1.5)
@@ -221,8 +221,8 @@ def dot_product_attention(rng, dtype):
 
 
 def multi_head_attention(rng, dtype):
-    batch, steps, keys = count(rng, (1, 2, 3)), rng.choice([1, 2, 5, 16, 33]), rng.choice([1, 3, 8, 17, 64])
-    sizes = rng.choice([(8, 16), (3, 5, 6, 8)])
+    batch, steps, keys = count(rng, (1, 2, 3)), rng.choice([1, 2, 5, 16, 17, 33]), rng.choice([1, 2, 3, 8, 17, 64])
+    sizes = rng.choice([(8, 16), (3, 5, 6, 8), (1, 2, 17)])
     problem = {"batch": batch, "steps": steps, "keys": keys, "heads": rng.randint(1, 3)}
     problem |= {name: rng.choice(sizes) for name in ("q_size", "k_size", "v_size", "qk_proj", "v_proj", "out_proj")}
     problem |= dict.fromkeys(some(rng, ("qk_proj", "v_proj", "out_proj"), 0.2))

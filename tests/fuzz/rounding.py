@@ -11,6 +11,7 @@ from cudnn_py import reference
 from cudnn_py.reference import _activation, _attention, _scaled_dot_product
 from tests.fuzz.expecting import expected
 from tests.ops.cases import each, first
+from tests.ops.sdpa_cases import DotProductCase
 
 # Two roundings of a half type. Sixteen of the others, in which sums are taken and fast instructions are inexact.
 _STEP = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-20, "float64": 2.0**-49}
@@ -49,6 +50,10 @@ def _rounding_inside(case, noise):
     """Perturb the values that any implementation rounds before it subtracts them."""
     stored, exact = _steps(case)[0], _activation._value_and_slope
     least = _FLOAT16_SUBNORMAL * (case.dtype == "float16")
+    # With few keys in sight, each `dy @ v.T` may cancel by chance, while the terms that were rounded do not.
+    products = (
+        _rms(case.dy) * _rms(case.arrays["v"]) * case.dy.shape[-1] ** 0.5 if isinstance(case, DotProductCase) else 0
+    )
 
     def value_and_slope(x, mode, coefficient):
         value, slope = exact(x, mode, coefficient)
@@ -59,7 +64,7 @@ def _rounding_inside(case, noise):
 
     def softmax_backward(gradient, shares):
         mean = (gradient * shares).sum(-1, keepdims=True)
-        mean = mean + stored * (abs(mean) + _rms(gradient)) * noise(mean)
+        mean = mean + stored * (abs(mean) + max(_rms(gradient), products)) * noise(mean)
         result = shares * (gradient - mean)
         return result + (stored * result + least * (shares > 0)) * noise(result)
 

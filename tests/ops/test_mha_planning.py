@@ -23,9 +23,14 @@ def self_attention(op, batch, length):
 
 @pytest.fixture
 def graphs(monkeypatch):
-    """The structure of each graph that is planned."""
-    found, doubt = [], recording.doubt
-    monkeypatch.setattr(recording, "doubt", lambda graph, *rest: found.append(graph) or doubt(graph, *rest))
+    """The structure of the graph of each launch that is planned."""
+    found, check = [], recording._checked_regions
+
+    def spy(recorder, graph, regions):
+        found.append(graph)
+        return check(recorder, graph, regions)
+
+    monkeypatch.setattr(recording, "_checked_regions", spy)
     plan_cache.clear()
     return found
 

@@ -136,6 +136,22 @@ def test_padding_never_matters_and_comes_back_as_zeros(options, route):
         assert not host(array)[padding].any()
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"steps": 16, "keys": 1, "kv_lengths": [1, 1], "causal": "bottom_right", "v_proj": None},
+        {"steps": 9, "keys": 1, "q_lengths": [8, 8]},
+        {"steps": 11, "keys": 3, "q_lengths": [3, 8], "kv_lengths": [1, 1]},
+        {"steps": 1, "keys": 9, "kv_lengths": [8, 8]},
+    ],
+    ids=str,
+)
+def test_a_multiple_of_8_steps_in_a_longer_array_beside_a_single_step(options, dtype):
+    sizes = dict.fromkeys(("q_size", "k_size", "v_size", "qk_proj", "v_proj", "out_proj"), 8)
+    AttentionCase(dtype, batch=2, route="fixed_function", **sizes | options).check()
+
+
 def test_gradient_of_the_residual_is_dy():
     case = AttentionCase(residual=True)
     assert np.array_equal(host(case.check()[1].residual), case.dy)

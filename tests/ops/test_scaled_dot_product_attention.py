@@ -159,6 +159,30 @@ def test_a_single_query_with_a_length_of_0_gives_zeros(kv_heads, keys, on_device
     assert not host(y)[0].any()
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kv_lengths": [0, 7]},
+        {"kv_lengths": [7, 0], "on_device": True, "deterministic": True},
+        {"kv_lengths": [7, 0], "steps": 1},
+        {"kv_offsets": [0, 0, 59], "causal": True},
+        {**PAGED, "kv_lengths": [61, 0]},
+        {"q_lengths": [0, 7]},
+        {"steps": 300, "keys": 5, "causal": "bottom_right"},
+        {"steps": 300, "keys": 5, "window": (3, 0), "deterministic": True},
+        {"steps": 300, "keys": 300, "kv_lengths": [300, 2], "causal": "bottom_right"},
+    ],
+    ids=str,
+)
+def test_results_that_the_engines_have_no_work_for_are_written(options):
+    DotProductCase(route="fused", **options).check()
+
+
+@pytest.mark.parametrize("keys", [2, 3, 17])
+def test_whole_rows_of_few_keys_are_hidden(keys):
+    DotProductCase(route="fused", keys=keys, mask=(2, 4, 40, 1)).check()
+
+
 @both_routes
 @pytest.mark.parametrize("name", ["q", "k", "bias"])
 def test_nan_among_the_scores_reaches_the_output_and_the_gradients(name, route, dtype):
@@ -208,6 +232,7 @@ def test_empty_input(options, route, dtype):
         ({"scale": -0.5}, "unfused", "unfused"),
         ({"causal": "bottom_right", "bias": (40, 72)}, "unfused", "unfused"),
         ({"softcap": 2.0, "bias": (1, 4, 40, 72)}, "fused", "unfused"),
+        ({"keys": 1, "mask": (2, 4, 40, 1)}, "fused", "unfused"),
         ({"size": 320}, None, "unfused"),
     ],
     ids=str,

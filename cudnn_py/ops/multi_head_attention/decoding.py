@@ -103,4 +103,4 @@ def step_inputs(
         kv_lengths = tuple(count for _, count in seen)
         if _skips_keys(settings, inputs):
             k, v = (_gather(recorder, x, seen) for x in (k, v))
-    return attention.AttentionInputs(q, k, v, q_lengths=(1,) * q.shape[0], kv_lengths=kv_lengths, seed=inputs.seed)
+    return attention.AttentionInputs(q, k, v, kv_lengths=kv_lengths, seed=inputs.seed)

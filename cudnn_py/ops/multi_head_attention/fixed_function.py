@@ -9,7 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cudnn_py.arrays.spec import packed
-from cudnn_py.descriptors.attention import MAX_BATCH, MAX_STEPS, AttentionDescriptor, Sequences, is_right_order
+from cudnn_py.descriptors.attention import (
+    HALF_STEPS,
+    MAX_BATCH,
+    MAX_STEPS,
+    AttentionDescriptor,
+    Sequences,
+    is_right_order,
+)
 from cudnn_py.descriptors.launch import Constant
 from cudnn_py.descriptors.seq_data import ALL_AXES, SeqDataDescriptor, with_beam
 from cudnn_py.errors import NotSupportedError
@@ -57,6 +64,8 @@ class FixedFunction(AttentionRoute):
         batch, beams, _, steps, keys = self._extents
         self._sign = -1 if settings.scale < 0 else 1
         self._training_steps = steps + keys if may_shift(settings, inputs) else steps
+        if self._dtype.itemsize == 2 and (inputs.q_lengths is not None or may_shift(settings, inputs)):
+            self._training_steps = round_up(self._training_steps, HALF_STEPS)  # the fault "attention-lone-key"
         sizes = settings.sizes
         widest = max(*sizes[1:4], sizes.out_size, sizes.heads * max(sizes.key_width, sizes.value_width))
         per_entry = max(beams * (steps + keys) * widest, 1)

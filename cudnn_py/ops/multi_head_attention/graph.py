@@ -37,8 +37,8 @@ class GraphRoute(AttentionRoute):
     def __init__(self, settings: Settings, inputs: MultiHeadAttentionInputs, options: Definition) -> None:
         super().__init__(settings, inputs)
         self._given, self._options = inputs, options
-        self._has_lengths = inputs.q_lengths is not None or inputs.kv_lengths is not None
-        self._layout = Layout(settings, self._extents, self._dtype, self._has_lengths or inputs.step is not None)
+        has_lengths = inputs.q_lengths is not None or inputs.kv_lengths is not None
+        self._layout = Layout(settings, self._extents, self._dtype, has_lengths or inputs.step is not None)
 
     def reserve_size(self, recorder: Recorder) -> int:
         if self._is_empty:
@@ -89,10 +89,9 @@ class GraphRoute(AttentionRoute):
     def _attention_inputs(
         self, operands: list[Region], queries: Lengths, keys: Lengths, seed: Any
     ) -> attention.AttentionInputs:
-        """With both lengths or neither, since a side without them is not cleared where the other is empty."""
         q, k, v = operands
         q_lengths, kv_lengths = (
-            side.integers(self._extents.beams) if self._has_lengths else None for side in (queries, keys)
+            side.integers(self._extents.beams) if side.is_padded else None for side in (queries, keys)
         )
         return attention.AttentionInputs(q, k, v, q_lengths=q_lengths, kv_lengths=kv_lengths, seed=seed)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from math import inf
@@ -55,30 +54,32 @@ class Fused(Route):
         if common.has_no_scores(inputs):
             common.attend_to_nothing(recorder, output, saved)
             return
-        inputs = _no_keys_for_idle_queries(recorder, inputs)
         uploads = {
             name: operands.indices(recorder, name, _without_holes(values) if name == "page_table" else values)
             for name in ("q_lengths", "kv_lengths", "page_table")
             if on_host(values := getattr(inputs, name))
         }
-        given = inputs._replace(**uploads), output, saved
+        given = inputs._replace(**uploads), output, saved, limits.may_skip(self._settings, inputs)
         if uploads:  # with other values, all that follows the uploads is the same
             recorder.reuse(plan_cache, (self._settings, given), lambda inner: self._forward(inner, *given))
         else:
             self._forward(recorder, *given)
 
     def _forward(
-        self, recorder: Recorder, inputs: AttentionInputs, output: Region, saved: AttentionSaved | None
+        self, recorder: Recorder, inputs: AttentionInputs, output: Region, saved: AttentionSaved | None, may_skip: bool
     ) -> None:
         limits.require_forward(self._settings, inputs, recorder.compute_capability)
         launch = _Launch(recorder, self._settings, inputs, backward=False)
         queries, regions = launch.queries, launch.regions
+        clear = may_skip or not queries.is_full
+        if may_skip and queries.steps == 1 and not queries.is_full:
+            launch.hide_keys_from_idle_queries()
         with ExitStack() as stack:
-            y = stack.enter_context(operands.write(recorder, output, output, clear=not queries.is_full))
+            y = stack.enter_context(operands.write(recorder, output, output, clear))
             regions |= queries.named("y", y)
             if saved:
                 lse = stack.enter_context(staging.writable(recorder, saved.lse, packed(saved.lse.shape, FLOAT32)))
-                if not queries.is_full:
+                if clear:
                     copying.fill(recorder, lse, -inf)
                 regions |= queries.named("lse", lse.view((*lse.shape, 1)))
             if inputs.q.dtype.name in FP8:
@@ -110,13 +111,13 @@ class Fused(Route):
         regions |= queries.named("y", y) | queries.named("dy", operands.read(recorder, dy, like=y))
         regions |= queries.named("lse", lse.view((*lse.shape, 1)))
         regions["dots"] = recorder.scratch(packed((*regions["q"].shape[:3], 1), FLOAT32))
+        may_skip = limits.may_skip(self._settings, inputs)
         with ExitStack() as stack:
             for name, side, gradient, given in zip(
                 ("dq", "dk", "dv"), (queries, keys, keys), grads, inputs, strict=False
             ):
-                regions |= side.named(
-                    name, stack.enter_context(operands.write(recorder, gradient, given, not side.is_full))
-                )
+                place = operands.write(recorder, gradient, given, may_skip or not side.is_full)
+                regions |= side.named(name, stack.enter_context(place))
             if dbias:
                 regions["dbias"] = stack.enter_context(_bias_gradient(recorder, dbias, regions["bias"]))
             elif not self._settings.deterministic:
@@ -124,22 +125,6 @@ class Fused(Route):
                 if loader.load().version < (9, 6):
                     copying.zero(recorder, regions["dq_sum"])
             launch.record(Pattern.backward)
-
-
-def _no_keys_for_idle_queries(recorder: Recorder, inputs: AttentionInputs) -> AttentionInputs:
-    """The kernel for a single query ignores `q_lengths`, which are then 0 or 1. It does not take `kv_offsets`."""
-    batch, _, _, steps, keys = Extents.of(inputs)
-    active, lengths = inputs.q_lengths, inputs.kv_lengths or (keys,) * batch
-    if steps > 1 or active is None or inputs.kv_offsets is not None or (on_host(active) and all(active)):
-        return inputs
-    if on_host(active) and on_host(lengths):
-        return inputs._replace(kv_lengths=tuple(map(operator.mul, active, lengths)))
-    if keys > casting.EXACT:
-        raise NotSupportedError(
-            f"k has {keys:,} steps, but with one query and q_lengths the limit is {casting.EXACT:,}"
-        )
-    factors = operands.indices(recorder, "q_lengths", active), operands.indices(recorder, "kv_lengths", lengths)
-    return inputs._replace(kv_lengths=casting.combine(recorder, "mul", *factors))
 
 
 def _without_holes(table: Any) -> Any:
@@ -209,8 +194,15 @@ class _Launch:
             regions["seed"], regions["offset"] = (operands.column(pair.narrow(0, i, 1)) for i in range(2))
         self._whole = {"k", "v"} if inputs.page_table is not None else set()
         # The kernel for a single query leaves the keys' padding alone by itself, and is much faster at decoding.
-        decodes = extents.steps == 1 and not backward and "bias" not in regions
+        decodes = extents.steps == 1 and not backward and "bias" not in regions and not keys.is_ragged
         self._as_ragged = limits.reads_padding(inputs, recorder.compute_capability) and not decodes
+
+    def hide_keys_from_idle_queries(self) -> None:
+        """The kernels for a single query ignore `q_lengths`, which are then 0 or 1."""
+        if (keys := self.keys.steps) > casting.EXACT:
+            raise NotSupportedError(f"k has {keys:,} steps, but with one query and q_lengths the limit is 2**24")
+        factors = self.regions["q_lengths"], self.regions["kv_lengths"]
+        self.regions["kv_lengths"] = casting.combine(self._recorder, "mul", *factors)
 
     def record(self, build: Callable[[Pattern], Graph]) -> None:
         for start, count in copying.pieces(self._batch, limits.MAX_BATCH):

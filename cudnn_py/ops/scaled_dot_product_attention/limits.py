@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+from typing import Any
+
 from cudnn_py import _foreign, loader
 from cudnn_py.errors import NotSupportedError
-from cudnn_py.ops.scaled_dot_product_attention.arguments import FP8, AttentionInputs, Extents, Settings
+from cudnn_py.ops.scaled_dot_product_attention.arguments import FP8, AttentionInputs, Extents, Settings, on_host
 from cudnn_py.runtime import faults
 
 MAX_BATCH = 65535
@@ -30,6 +33,23 @@ def reads_padding(inputs: AttentionInputs, capability: tuple[int, int]) -> bool:
     """Whether the engines would load padded steps along with real ones, unless they took the arrays as ragged."""
     padded = inputs.q_lengths is not None or (inputs.kv_lengths is not None and inputs.page_table is None)
     return padded and faults.applies("sdpa-padding", loader.load().version, capability)
+
+
+def may_skip(settings: Settings, inputs: AttentionInputs) -> bool:
+    """Whether the engines may find nothing to do for some real steps, whose results they then leave unwritten."""
+    _, _, _, steps, keys = Extents.of(inputs)
+    fewest_keys = _shortest(inputs.kv_lengths, inputs.kv_offsets, keys)
+    overhangs = steps > fewest_keys and (settings.window is not None or settings.causal == "bottom_right")
+    return overhangs or not (fewest_keys and _shortest(inputs.q_lengths, inputs.q_offsets, steps))
+
+
+def _shortest(lengths: Any, offsets: Any, total: int) -> int:
+    """A length on the device may be 0."""
+    if on_host(offsets):
+        lengths = tuple(stop - start for start, stop in pairwise(offsets))
+    if on_host(lengths):
+        return int(min(lengths))
+    return total if lengths is None and offsets is None else 0
 
 
 def _refuse_if(condition: object, reason: str) -> None:
@@ -113,6 +133,12 @@ def _require_trainable(settings: Settings, inputs: AttentionInputs, dbias: bool,
     _refuse_if(
         dbias and settings.softcap and faults.applies("sdpa-softcap-bias-gradient", loader.load().version, capability),
         "softcap is set, and with it fused attention is wrong when it also gives the gradient of bias",
+    )
+    _refuse_if(
+        (inputs.bias or inputs.mask)
+        and Extents.of(inputs).keys == 1
+        and faults.applies("sdpa-lone-hidden-key", loader.load().version, capability),
+        "k has a single step, and with a bias or a mask that may hide it, fused attention's gradients are NaN",
     )
     _refuse_if(
         inputs.q_offsets is not None and capability[0] in (8, 12),
