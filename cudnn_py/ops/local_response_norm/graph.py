@@ -1,4 +1,4 @@
-"""The formula as pointwise graphs in float32, which read a window as shifted views of one matrix.
+"""The formula as pointwise graphs in float32, which read a window as shifted views of one padded array.
 
 `cudnnLRNCrossChannelForward` and its backward are not used: see the fault "lrn-running-sum".
 """
@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 
 from cudnn_py.arrays.dtypes import FLOAT32, FLOAT64, DType
-from cudnn_py.arrays.spec import packed
+from cudnn_py.arrays.spec import TensorSpec, packed
 from cudnn_py.graph.builder import Graph
 from cudnn_py.graph.core import GraphTensor
 from cudnn_py.ops.local_response_norm.route import BlockRoute
@@ -21,7 +21,7 @@ from cudnn_py.plans.region import Region
 
 _LARGEST_WINDOW = 16  # each of its channels is an input of a graph
 _DECADES_OF_K = 15  # of `k` and `k ** beta`, either side of 1. Backward divides by their product
-_MANY_COLUMNS = 4096
+_LONG = 2**15
 
 
 class GraphRoute(BlockRoute):
@@ -52,52 +52,53 @@ class GraphRoute(BlockRoute):
         return g.pointwise("sub", self._divided(g, dy, base), g.pointwise("mul", slope, sums))
 
     def _forward(self, recorder: Recorder, x: Region, y: Region) -> None:
-        values = _Rows.of(recorder, x, *self._reach(x))
-        result = _Rows(recorder, y, y.dtype)
-        result.compute(self._output, *values.window)
-        result.store(y)
+        values, result = (self._padded(recorder, block, block.dtype) for block in (x, y))
+        copying.copy(recorder, x, values.block)
+        result.compute(self._output, *values.window(self.size // 2, (self.size - 1) // 2))
+        copying.copy(recorder, result.block, y)
 
     def _backward(self, recorder: Recorder, x: Region, dy: Region, dx: Region) -> None:
-        before, after = self._reach(x)
-        values, gradient = _Rows.of(recorder, x, before, after), _Rows.of(recorder, dy)
+        before, after = self.size // 2, (self.size - 1) // 2
+        values, gradient, result = (self._padded(recorder, block, block.dtype) for block in (x, dy, dx))
+        bases, terms = (self._padded(recorder, x, FLOAT32) for _ in range(2))
+        copying.copy(recorder, x, values.block)
+        copying.copy(recorder, dy, gradient.block)
+        bases.compute(self._base, *values.window(before, after))
+        terms.compute(self._term, values.flat, gradient.flat, bases.flat)
         # The windows that hold a channel are centred in the mirror image of its own.
-        bases, terms = _Rows(recorder, x, FLOAT32), _Rows(recorder, x, FLOAT32, after, before)
-        result = _Rows(recorder, dx, dx.dtype)
-        bases.compute(self._base, *values.window)
-        terms.compute(self._term, values.own, gradient.own, bases.own)
-        result.compute(self._total, values.own, gradient.own, bases.own, *terms.window)
-        result.store(dx)
+        result.compute(self._total, values.flat, gradient.flat, bases.flat, *terms.window(after, before))
+        copying.copy(recorder, result.block, dx)
 
-    def _reach(self, x: Region) -> tuple[int, int]:
-        """The channels that a window can have before its centre, and after it."""
-        return min(self.size // 2, x.shape[0] - 1), min((self.size - 1) // 2, x.shape[0] - 1)
+    def _padded(self, recorder: Recorder, like: Region, dtype: DType) -> _Padded:
+        channels, *rest = like.shape
+        gap = min(self.size // 2, channels - 1)
+        spec = packed((channels + gap, *rest), dtype, (1, 2, 0) if self.channels_last else (1, 0, 2))
+        return _Padded(recorder, like, spec, gap)
 
 
-class _Rows:
-    """A matrix with an aligned row for each channel of a block, between rows of zeros.
+class _Padded:
+    """A block in its own order of axes, with a gap of some channels before and after each run of them.
 
-    Its last columns are spare, and hold anything: no result depends on another column than its own.
+    The graphs see it as one `flat` row. What they compute in the gaps, and past the end, is never used.
     """
 
-    def __init__(self, recorder: Recorder, like: Region, dtype: DType, before: int = 0, after: int = 0) -> None:
-        channels, columns = like.shape[0], like.size // like.shape[0]
-        columns = round_up(columns, 1024 if columns > _MANY_COLUMNS else 8)  # whole tiles need fewer graphs
-        spec = packed((before + channels + after, columns), dtype)
-        whole = staging.stand_in(recorder, like, spec, "its windows are summed as rows of a padded matrix")
-        staging.clear(recorder, whole.narrow(0, 0, before), whole.narrow(0, before + channels, after))
-        self._recorder = recorder
-        self.window = [whole.narrow(0, shift, channels) for shift in range(before + 1 + after)]
-        self.own = self.window[before]
-        self._as_block = self.own.view(like.shape, (columns, like.shape[2], 1))
+    def __init__(self, recorder: Recorder, like: Region, spec: TensorSpec, gap: int) -> None:
+        self._recorder, self._spec, self._gap, self._step = recorder, spec, gap, spec.strides[0]
+        margin = round_up(gap * self._step, 8)
+        length = round_up(spec.size, 1024 if spec.size > _LONG else 8)  # whole tiles need fewer graphs
+        whole = packed((length + 2 * margin,), spec.dtype)
+        whole_region = staging.stand_in(recorder, like, whole, "its channels must be padded with zeros")
+        self._margin, self.flat = whole_region.narrow(0, 0, margin), whole_region.narrow(0, margin, length)
+        self.block = self.flat.view(like.shape, spec.strides)
 
-    @classmethod
-    def of(cls, recorder: Recorder, block: Region, before: int = 0, after: int = 0) -> _Rows:
-        rows = cls(recorder, block, block.dtype, before, after)
-        copying.copy(recorder, block, rows._as_block)
-        return rows
+    def window(self, before: int, after: int) -> list[Region]:
+        """Clear the gaps, and give the row as seen from each channel of a window that can hold a real one."""
+        run, width = self._spec.shape[0] * self._step, self._gap * self._step
+        if width:
+            copying.zero(self._recorder, self._margin)
+            copying.zero_rows(self._recorder, self.flat, run - width, width, run, self._spec.size // run)
+        shifts = range(-min(before, self._gap), min(after, self._gap) + 1)
+        return [self.flat.view(self.flat.shape, skip=shift * self._step) for shift in shifts]
 
     def compute(self, build: Callable[..., GraphTensor], *reads: Region) -> None:
-        map_elements(self._recorder, Formula("local response normalization", build, None), reads, self.own)
-
-    def store(self, block: Region) -> None:
-        copying.copy(self._recorder, self._as_block, block)
+        map_elements(self._recorder, Formula("local response normalization", build, None), reads, self.flat)
