@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -71,19 +72,20 @@ def _time(kernel: Kernel, graph: Structure, scalars: Mapping[int, bytes], device
     try:
         return milliseconds(Plan("Graph", "timing", device, Signature(reads, writes, {}), record))
     except NotSupportedError:  # some engines refuse only when launched
-        return float("inf")
+        return math.inf
 
 
 def _fastest(kernels: Sequence[Kernel], graph: Structure, scalars: Mapping[int, bytes], device: int) -> Kernel:
     """Of those that there is room to time. With room for none, an untimed choice would be cached as the tuned one."""
-    times = {}
+    times, shortage = [math.inf] * len(kernels), ""
     for number, kernel in enumerate(kernels):
         try:
             times[number] = _time(kernel, graph, scalars, device)
         except OutOfMemoryError as error:
-            if not times and kernel is kernels[-1]:
-                raise OutOfMemoryError(f"{error}, which autotune needs to time the engines on scratch arrays") from None
-    return kernels[min(times, key=times.__getitem__)]
+            shortage = str(error)
+    if shortage and min(times) == math.inf:
+        raise OutOfMemoryError(f"{shortage}, which autotune needs to time the engines on scratch arrays")
+    return kernels[times.index(min(times))]
 
 
 def _best(search: Search, graph: Structure, scalars: Mapping[int, bytes], handle: Handle, autotune: bool) -> Kernel:

@@ -235,7 +235,10 @@ def multi_head_attention(rng, dtype):
     problem |= maybe(rng, 1 if "beam" in axes else 0.3, axes=(*rng.sample(axes, len(axes)), "vector"))
     problem |= maybe(rng, 0.4, q_lengths=lengths(rng, batch, steps))
     problem |= maybe(rng, 0.4, kv_lengths=lengths(rng, batch, keys))
-    return problem | masking(rng) | maybe(rng, 0.3, bias=False) | maybe(rng, 0.3, residual=True) | tf32(rng, dtype)
+    problem |= masking(rng)
+    ranges = [tuple(sorted(rng.randint(0, keys) for _ in range(2))) for _ in range(steps)]
+    problem |= maybe(rng, 0.15 * (problem.get("causal") != "bottom_right"), ranges=ranges)
+    return problem | maybe(rng, 0.3, bias=False) | maybe(rng, 0.3, residual=True) | tf32(rng, dtype)
 
 
 def rnn(rng, dtype):

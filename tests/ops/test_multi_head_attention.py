@@ -143,11 +143,13 @@ def test_padding_never_matters_and_comes_back_as_zeros(options, route):
         {"steps": 16, "keys": 1, "kv_lengths": [1, 1], "causal": "bottom_right", "v_proj": None},
         {"steps": 9, "keys": 1, "q_lengths": [8, 8]},
         {"steps": 11, "keys": 3, "q_lengths": [3, 8], "kv_lengths": [1, 1]},
+        {"steps": 3, "keys": 3, "q_lengths": [3, 2], "ranges": [(0, 1), (0, 2), (1, 3)]},
         {"steps": 1, "keys": 9, "kv_lengths": [8, 8]},
     ],
     ids=str,
 )
-def test_a_multiple_of_8_steps_in_a_longer_array_beside_a_single_step(options, dtype):
+def test_half_types_on_sequences_that_are_shorter_than_their_arrays(options, dtype):
+    """The first two meet the fault "attention-lone-key"."""
     sizes = dict.fromkeys(("q_size", "k_size", "v_size", "qk_proj", "v_proj", "out_proj"), 8)
     AttentionCase(dtype, batch=2, route="fixed_function", **sizes | options).check()
 

@@ -168,6 +168,8 @@ def test_a_single_query_with_a_length_of_0_gives_zeros(kv_heads, keys, on_device
         {"kv_offsets": [0, 0, 59], "causal": True},
         {**PAGED, "kv_lengths": [61, 0]},
         {"q_lengths": [0, 7]},
+        {"steps": 40, "keys": 300, "causal": True},
+        {"steps": 40, "keys": 300, "window": (3, 0), "causal": "bottom_right", "deterministic": True},
         {"steps": 300, "keys": 5, "causal": "bottom_right"},
         {"steps": 300, "keys": 5, "window": (3, 0), "deterministic": True},
         {"steps": 300, "keys": 300, "kv_lengths": [300, 2], "causal": "bottom_right"},
@@ -176,6 +178,13 @@ def test_a_single_query_with_a_length_of_0_gives_zeros(kv_heads, keys, on_device
 )
 def test_results_that_the_engines_have_no_work_for_are_written(options):
     DotProductCase(route="fused", **options).check()
+
+
+def test_a_lone_ragged_query_ignores_the_keys_padding():
+    case = DotProductCase(route="fused", batch=1, q_offsets=[0, 1], kv_lengths=[50])
+    case.arrays["q"], case.dy = case.arrays["q"][:1], case.dy[:1]
+    case.arrays["k"][:, :, 50:] = case.arrays["v"][:, :, 50:] = np.nan
+    case.check()
 
 
 @pytest.mark.parametrize("keys", [2, 3, 17])
@@ -330,3 +339,11 @@ def test_fp8_with_scales(causal, dtype, tolerance):
     assert_close(saved.lse, expected.lse, "float16")
     with pytest.raises(dnn.NotSupportedError, match="FP8 attention has no backward"):
         op.backward(y, *inputs, y=y, saved=saved)
+
+
+def test_fp8_without_keys_clears_an_output_with_gaps():
+    q, k, v = normal(np.random.default_rng(0), (3, 2, 4, 128, 64), "float8_e4m3fn")
+    op = dnn.ScaledDotProductAttention()
+    y = op(put(q), put(k), put(v), kv_lengths=[0, 128], out=blank(op.infer(q, k, v), "qkv"))
+    expected = reference.scaled_dot_product_attention(q, k, v, kv_lengths=[0, 128]).y
+    assert reference.relative_error(host(y), expected) < 2**-4 and not host(y)[0].any()

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from tests.ops.local_response_norm.cases import BEYOND_CUDNN, LocalResponseNormCase
+from tests.ops.local_response_norm.cases import BEYOND_THE_GRAPHS, ENDS_OF_THE_GRAPHS, LocalResponseNormCase
 from tests.reference.test_references import assert_gradient
 
 
 @pytest.mark.parametrize("shape", [(2, 21, 3), (2, 3, 4, 5), (2, 7, 2, 3, 2)], ids=str)
-@pytest.mark.parametrize("options", [{}, {"size": 1}, {"k": 0.0}, *BEYOND_CUDNN], ids=str)
+@pytest.mark.parametrize("options", [{}, {"size": 1}, {"k": 0.0}, *ENDS_OF_THE_GRAPHS, *BEYOND_THE_GRAPHS], ids=str)
 def test_gradients_and_pytorch(options, shape):
     case = LocalResponseNormCase(shape, "float64", **options)
     assert_gradient(case.expected_output, case.dy, case.arrays["x"], case.expected_grads()["x"])

@@ -16,7 +16,7 @@ from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
 
 BLOCK = 2**22
-"""In elements. Up to about ten such arrays are in the workspace at once."""
+"""In elements. The workspace holds about ten such arrays, or with graphs up to four more than a window has channels."""
 
 
 @dataclass(frozen=True)

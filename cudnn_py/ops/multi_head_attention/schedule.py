@@ -60,7 +60,8 @@ def schedule(settings: Settings, extents: Extents, inputs: MultiHeadAttentionInp
     lowest = min((diagonal for diagonal, length in sequences if length), default=0)
     shifts = tuple(diagonal - lowest if length else 0 for diagonal, length in sequences)
     steps = max(steps, least_steps, max(shift + length for shift, length in zip(shifts, q_lengths, strict=True)))
-    ranges = [_keys_at(settings, lowest + row, keys, given[row] if given else (0, keys)) for row in range(steps)]
+    allowed = [*(given or ()), *[(0, keys)] * steps]  # the steps that were added are padding
+    ranges = [_keys_at(settings, lowest + row, keys, allowed[row]) for row in range(steps)]
     if step is not None:  # later keys may not have been written yet, so they count as padding
         kv_lengths = tuple(
             min(length, max(ranges[shift][1] for shift in shifts[i * sharing : (i + 1) * sharing]))

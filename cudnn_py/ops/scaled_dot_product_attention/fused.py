@@ -194,7 +194,7 @@ class _Launch:
             regions["seed"], regions["offset"] = (operands.column(pair.narrow(0, i, 1)) for i in range(2))
         self._whole = {"k", "v"} if inputs.page_table is not None else set()
         # The kernel for a single query leaves the keys' padding alone by itself, and is much faster at decoding.
-        decodes = extents.steps == 1 and not backward and "bias" not in regions and not keys.is_ragged
+        decodes = queries.steps == 1 and not backward and "bias" not in regions and not keys.is_ragged
         self._as_ragged = limits.reads_padding(inputs, recorder.compute_capability) and not decodes
 
     def hide_keys_from_idle_queries(self) -> None:
