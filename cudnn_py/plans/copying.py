@@ -27,8 +27,8 @@ MAX_SPAN = 2**30
 # it pick ones that take any length. With more axes, each call is kept small instead.
 _UNIT_AXES = {1: (0, 0, 0), 2: (0, 0), 3: (2,)}
 _MANY_AXES_ELEMENTS = 2**20
-# In bytes. On rows of 2,000 with gaps between them, the driver is far faster than cuDNN. Narrower ones are untimed.
-_WIDE_ROW = 256
+# In bytes. On rows of 192 and 2,000 with gaps between them, the driver is far faster than cuDNN. Others are untimed.
+_WIDE_ROW = 128
 _REVERSED_ONE_BY_ONE = 64
 
 _Item = TypeVar("_Item")

@@ -63,7 +63,7 @@ def test_long_reversed_axes(shape, signs, add):
 
 
 @pytest.mark.parametrize(
-    ("rows", "width", "dtype"), [(5, 131, "float16"), (70_000, 65, "float32"), (2, 70_001, "float64")]
+    ("rows", "width", "dtype"), [(5, 131, "float16"), (70_000, 33, "float32"), (2, 70_001, "float64")]
 )
 @pytest.mark.parametrize(("source_gap", "target_gap"), [(0, 1), (3, 0), (7, 2), (-9, 0)])
 def test_wide_rows_with_gaps_or_overlaps(source_gap, target_gap, rows, width, dtype):
