@@ -147,6 +147,14 @@ _TABLE = (
         evidence=_REPORTED,
     ),
     Fault(
+        name="elu-gradient-near-zero",
+        condition="cudnnActivationBackward for an ELU whose alpha is not 1, on a negative x so small that y is 0",
+        effect="the slope is 1 in place of alpha",
+        route="Activation composes the gradient from x. ActivationDescriptor cannot see the values, "
+        "and leaves that to the caller",
+        evidence=_ON_H100,
+    ),
+    Fault(
         name="graph-many-starts",
         condition="a graph with many nodes that read no other node's result",
         effect="each one more than doubles the time to plan, which is about 5 s for 13",

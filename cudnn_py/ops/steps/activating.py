@@ -92,8 +92,12 @@ class _Function(NamedTuple):
         if self.mode == "silu":  # cuDNN does not say how its own call fares where exp(x) overflows
             gate = math.apply("sigmoid", x, out=math.new(x.shape))
             return math.combine("mul", dy, math.combine("add", gate, math.slope("sigmoid", x, x), out=gate))
+        if self.mode == "elu" and k != 1:  # cuDNN's own call takes the side from y, which is 0 for a tiny x
+            above = math.select(math.combine("add", math.zeros(x.shape), 1), x)
+            below = math.combine("mul", math.exp(math.combine("min", x, 0)), math.combine("add", above, 1, (-1, 1)))
+            return math.combine("mul", dy, math.combine("add", below, above, (k, 1), below))
         if self.mode in _DESCRIPTORS:
-            return math.slope(_DESCRIPTORS[self.mode], x, dy, k if self.mode == "elu" else None)
+            return math.slope(_DESCRIPTORS[self.mode], x, dy)
         if self.mode == "leaky_relu":
             return math.combine("add", math.select(dy, x), dy, (1 - k, k))
         if self.mode == "softplus":

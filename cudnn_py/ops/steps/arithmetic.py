@@ -108,12 +108,12 @@ class Arithmetic:
         ActivationDescriptor(mode, coefficient=coefficient).forward(self.recorder, _flat(x), _flat(out or x))
         return out or x
 
-    def slope(self, mode: ActivationMode, x: Region, dy: Region, coefficient: float | None = None) -> Region:
+    def slope(self, mode: ActivationMode, x: Region, dy: Region) -> Region:
         """`dy` times the activation's derivative at `x`."""
         out = self.new(x.shape)
         with self.recorder.scope():
-            y = x if mode == "relu" else self.apply(mode, x, coefficient, self.new(x.shape))
-            ActivationDescriptor(mode, coefficient=coefficient).backward(self.recorder, *map(_flat, (x, y, dy, out)))
+            y = x if mode == "relu" else self.apply(mode, x, out=self.new(x.shape))
+            ActivationDescriptor(mode).backward(self.recorder, *map(_flat, (x, y, dy, out)))
         return out
 
     def exp(self, x: Region) -> Region:

@@ -37,6 +37,14 @@ def test_coefficients(mode, coefficient, dtype):
     ActivationCase(mode, dtype=dtype, coefficient=coefficient).check()
 
 
+@pytest.mark.parametrize(("dtype", "route"), [*((dtype, "fixed_function") for dtype in FLOATS), ("bfloat16", "graph")])
+@pytest.mark.parametrize("alpha", [0.25, 2.0])
+def test_the_slope_of_an_elu_just_below_0_is_alpha(alpha, dtype, route):
+    scale = {"float64": 2.0**-100, "float16": 2.0**-8}.get(dtype, 2.0**-30)
+    case = ActivationCase("elu", dtype=dtype, scale=scale, coefficient=alpha, route=route)
+    case.check_grads(case.op.backward(case.upload_dy(), **case.upload(), saved=()))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("mode", ["relu", "sigmoid", "gelu"])
 def test_nan_stays_where_it_is(mode, dtype):
