@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 
 from cudnn_py.arrays.dtypes import FLOAT32, FLOAT64, DType
@@ -28,8 +27,7 @@ class GraphRoute(BlockRoute):
     name = "graph"
 
     def applies(self, dtype: DType) -> bool:
-        fits = self.k > 0 and abs(math.log10(self.k)) * max(self.beta, 1) <= _DECADES_OF_K
-        return fits and self.beta > 0 and self.size <= _LARGEST_WINDOW and dtype != FLOAT64
+        return self._has_k_within(_DECADES_OF_K) and self.beta > 0 and self.size <= _LARGEST_WINDOW and dtype != FLOAT64
 
     def _base(self, g: Graph, *window: GraphTensor) -> GraphTensor:
         """One chain of nodes, since each further start doubles the time that cuDNN takes to plan."""
@@ -54,24 +52,23 @@ class GraphRoute(BlockRoute):
     def _forward(self, recorder: Recorder, x: Region, y: Region) -> None:
         values, result = (self._padded(recorder, block, block.dtype) for block in (x, y))
         copying.copy(recorder, x, values.block)
-        result.compute(self._output, *values.window(self.size // 2, (self.size - 1) // 2))
+        result.compute(self._output, *values.window(*self._reach))
         copying.copy(recorder, result.block, y)
 
     def _backward(self, recorder: Recorder, x: Region, dy: Region, dx: Region) -> None:
-        before, after = self.size // 2, (self.size - 1) // 2
+        before, after = self._reach
         values, gradient, result = (self._padded(recorder, block, block.dtype) for block in (x, dy, dx))
         bases, terms = (self._padded(recorder, x, FLOAT32) for _ in range(2))
         copying.copy(recorder, x, values.block)
         copying.copy(recorder, dy, gradient.block)
         bases.compute(self._base, *values.window(before, after))
         terms.compute(self._term, values.flat, gradient.flat, bases.flat)
-        # The windows that hold a channel are centred in the mirror image of its own.
         result.compute(self._total, values.flat, gradient.flat, bases.flat, *terms.window(after, before))
         copying.copy(recorder, result.block, dx)
 
     def _padded(self, recorder: Recorder, like: Region, dtype: DType) -> _Padded:
         channels, *rest = like.shape
-        gap = min(self.size // 2, channels - 1)
+        gap = min(self._reach[0], channels - 1)
         spec = packed((channels + gap, *rest), dtype, (1, 2, 0) if self.channels_last else (1, 0, 2))
         return _Padded(recorder, like, spec, gap)
 

@@ -29,6 +29,15 @@ class BlockRoute(Route):
     k: float
     channels_last: bool
 
+    @property
+    def _reach(self) -> tuple[int, int]:
+        """A window's channels before its centre and after it. Those that hold a channel lie the other way round."""
+        return self.size // 2, (self.size - 1) // 2
+
+    def _has_k_within(self, decades: int) -> bool:
+        """Whether both `k` and `k ** beta` are that near 1."""
+        return self.k > 0 and abs(math.log10(self.k)) * max(self.beta, 1) <= decades
+
     @abstractmethod
     def _forward(self, recorder: Recorder, x: Region, y: Region) -> None: ...
 

@@ -6,8 +6,6 @@ The arrays are matrices with a row for each channel, so a window's sum is a sum 
 
 from __future__ import annotations
 
-import math
-
 import cudnn_ctypes as c
 from cudnn_py.arrays.dtypes import FLOAT64
 from cudnn_py.arrays.spec import packed
@@ -29,7 +27,7 @@ class Unfused(BlockRoute):
 
     def _factors(self) -> tuple[float, float]:
         """`alpha / (k * size)` and `k ** -beta`."""
-        if self.k == 0 or abs(math.log10(self.k)) * max(self.beta, 1) > 100:
+        if not self._has_k_within(100):
             raise NotSupportedError(
                 f"k is {self.k:g} and beta {self.beta:g}, but both k and k ** beta must be from 1e-100 to 1e100; "
                 "in place of 0, use a k that is negligible beside your data, such as 1e-30"
@@ -49,8 +47,7 @@ class Unfused(BlockRoute):
         combine(recorder, "mul", direct, gradient, direct)
         for other in (values, direct):
             combine(recorder, "mul", terms, other, terms)
-        # The windows that hold a channel are centred in the mirror image of its own.
-        sums = _window_sums(recorder, terms, (self.size - 1) // 2, self.size // 2)
+        sums = _window_sums(recorder, terms, *self._reach[::-1])
         combine(recorder, "mul", sums, values, sums)
         copying.copy(recorder, sums, direct, scale=-2 * self.beta * self._factors()[0], add=True)
         copying.copy(recorder, self._scaled(recorder, direct), dx)
@@ -59,7 +56,7 @@ class Unfused(BlockRoute):
         """`base - 1`."""
         squares = recorder.scratch(values.spec)
         combine(recorder, "mul", values, values, squares)
-        sums = _window_sums(recorder, squares, self.size // 2, (self.size - 1) // 2)
+        sums = _window_sums(recorder, squares, *self._reach)
         copying.copy(recorder, sums, squares, scale=self._factors()[0])
         return squares
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple, Self
 
 from cudnn_py.arrays.spec import TensorSpec
@@ -58,6 +59,10 @@ class Settings(NamedTuple):
 
 def on_host(value: object) -> bool:
     return isinstance(value, tuple)
+
+
+def lengths_between(offsets: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(stop - start for start, stop in pairwise(offsets))
 
 
 def shape_of(value: Any) -> tuple[Any, ...]:

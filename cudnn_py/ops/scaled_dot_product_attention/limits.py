@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
 from typing import Any
 
 from cudnn_py import _foreign, loader
 from cudnn_py.errors import NotSupportedError
-from cudnn_py.ops.scaled_dot_product_attention.arguments import FP8, AttentionInputs, Extents, Settings, on_host
+from cudnn_py.ops.scaled_dot_product_attention.arguments import (
+    FP8,
+    AttentionInputs,
+    Extents,
+    Settings,
+    lengths_between,
+    on_host,
+)
 from cudnn_py.runtime import faults
 
 MAX_BATCH = 65535
@@ -46,7 +52,7 @@ def may_skip(settings: Settings, inputs: AttentionInputs) -> bool:
 def _shortest(lengths: Any, offsets: Any, total: int) -> int:
     """A length on the device may be 0."""
     if on_host(offsets):
-        lengths = tuple(stop - start for start, stop in pairwise(offsets))
+        lengths = lengths_between(offsets)
     if on_host(lengths):
         return int(min(lengths))
     return total if lengths is None and offsets is None else 0

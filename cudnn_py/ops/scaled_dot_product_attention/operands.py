@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from cudnn_py.arrays.view import ALIGNMENT
 from cudnn_py.descriptors.launch import Constant
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.ops import casting
-from cudnn_py.ops.scaled_dot_product_attention.arguments import memory_order, on_host
+from cudnn_py.ops.scaled_dot_product_attention.arguments import lengths_between, memory_order, on_host
 from cudnn_py.plans import copying, staging
 from cudnn_py.plans.recorder import Recorder, round_up
 from cudnn_py.plans.region import Region
@@ -103,7 +102,7 @@ class Side:
         self._scaled: dict[int, Region] = {}
         self.is_ragged, self.is_full, self.steps = offsets is not None, lengths is None and offsets is None, total
         if on_host(offsets):
-            lengths = tuple(stop - start for start, stop in pairwise(offsets))
+            lengths = lengths_between(offsets)
             bound = max(lengths) if bound is None else bound
         if bound is not None:  # rounded up, so that few graphs serve all batches
             self.steps = max(1 << max(bound - 1, 0).bit_length(), 64)

@@ -13,6 +13,7 @@ from cudnn_py.graph.builder import Graph
 from cudnn_py.graph.core import GraphTensor
 from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.ops.steps.mapping import Engine, Formula, map_elements
+from cudnn_py.plans import staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
 
@@ -93,7 +94,7 @@ class _Function(NamedTuple):
             gate = math.apply("sigmoid", x, out=math.new(x.shape))
             return math.combine("mul", dy, math.combine("add", gate, math.slope("sigmoid", x, x), out=gate))
         if self.mode == "elu" and k != 1:  # cuDNN's own call takes the side from y, which is 0 for a tiny x
-            above = math.select(math.combine("add", math.zeros(x.shape), 1), x)
+            above = math.select(staging.filled(math.recorder, x.spec, 1), x)
             below = math.combine("mul", math.exp(math.combine("min", x, 0)), math.combine("add", above, 1, (-1, 1)))
             return math.combine("mul", dy, math.combine("add", below, above, (k, 1), below))
         if self.mode in _DESCRIPTORS:
