@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from cudnn_py.arrays.spec import TensorSpec, is_dense, packed, repeats_elements, same_layout
 from cudnn_py.arrays.view import ALIGNMENT
@@ -74,7 +75,16 @@ def clear(recorder: Recorder, *regions: Region | None) -> None:
         if is_dense(region.spec):
             zero(recorder, region)
         else:
+            target = _in_pairs(region)
             with recorder.scope():
-                one = recorder.scratch(packed((1,), region.dtype))
+                one = recorder.scratch(packed((1,), target.dtype))
                 zero(recorder, one)
-                copy(recorder, one.view(region.shape, (0,) * len(region.shape)), region)
+                copy(recorder, one.view(target.shape, (0,) * len(target.shape)), target)
+
+
+def _in_pairs(region: Region) -> Region:
+    """cuDNN cannot write single bytes around gaps, so rows of them are seen as float16 where they can be."""
+    (*outer, width), (*strides, step) = region.shape, region.strides
+    if (region.dtype.itemsize, step) != (1, 1) or any(count % 2 for count in (width, region.alignment, *strides)):
+        return region
+    return replace(region, spec=TensorSpec((*outer, width // 2), "float16", (*(stride // 2 for stride in strides), 1)))

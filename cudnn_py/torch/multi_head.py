@@ -9,6 +9,7 @@ import torch
 
 from cudnn_py.arrays.spec import TensorSpec
 from cudnn_py.errors import BadParamError
+from cudnn_py.ops.multi_head_attention.layout import RESERVE_ALIGNMENT
 from cudnn_py.ops.multi_head_attention.operation import MultiHeadAttention
 from cudnn_py.torch import autocast, flags
 from cudnn_py.torch.adapter import CustomOp
@@ -16,7 +17,7 @@ from cudnn_py.torch.arguments import Lengths, dropout_seed, indices
 from cudnn_py.torch.kernels import Kernels
 
 _NAME = "multi_head_attention"
-_ALIGNMENT_BYTES = 5 * 256  # for the five parts of the reserve
+_ALIGNMENT_BYTES = 5 * RESERVE_ALIGNMENT  # for the five parts of the reserve
 
 
 def _make(heads: int, q_size: int, batch_first: bool, **options: Any) -> MultiHeadAttention:

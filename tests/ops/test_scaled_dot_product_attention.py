@@ -347,3 +347,5 @@ def test_fp8_without_keys_clears_an_output_with_gaps():
     y = op(put(q), put(k), put(v), kv_lengths=[0, 128], out=blank(op.infer(q, k, v), "qkv"))
     expected = reference.scaled_dot_product_attention(q, k, v, kv_lengths=[0, 128]).y
     assert reference.relative_error(host(y), expected) < 2**-4 and not host(y)[0].any()
+    none = put(k[:, :, :0])
+    assert not host(op(put(q), none, none, out=blank(op.infer(q, k, v), "qkv"))).any()

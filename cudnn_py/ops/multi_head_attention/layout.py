@@ -14,7 +14,7 @@ from cudnn_py.plans.recorder import Recorder, round_up
 from cudnn_py.plans.region import Region
 
 _ROW_MAJOR = (0, 1, 2, 3)
-_RESERVE_ALIGNMENT = 256
+RESERVE_ALIGNMENT = 256
 
 
 class Layout:
@@ -50,7 +50,7 @@ class Layout:
         specs["lse"] = packed((batch * beams, sizes.heads, steps), FLOAT32)
         parts, used = {}, 0
         for name, spec in specs.items():
-            parts[name], used = (used, spec), used + round_up(spec.nbytes, _RESERVE_ALIGNMENT)
+            parts[name], used = (used, spec), used + round_up(spec.nbytes, RESERVE_ALIGNMENT)
         return parts, used
 
     def kept(self, recorder: Recorder, reserve: Region) -> dict[str, Region]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -68,16 +67,10 @@ def write(recorder: Recorder, region: Region | None, shaped_as: Region, clear: b
     spec = _usable(region)
     target = region if spec is None else staging.stand_in(recorder, region, spec, _RULE)
     if clear:
-        staging.clear(recorder, target if target.dtype.itemsize > 1 else _as_pairs(target))
+        staging.clear(recorder, target)
     yield _tidy(target)
     if spec is not None:
         copying.copy(recorder, target.view(region.shape, target.strides), region)
-
-
-def _as_pairs(fp8: Region) -> Region:
-    """Usable vectors in a type that cuDNN can write around gaps."""
-    (*outer, width), strides = fp8.shape, [stride // 2 for stride in fp8.strides[:-1]]
-    return dataclasses.replace(fp8, spec=TensorSpec((*outer, width // 2), "float16", (*strides, 1)))
 
 
 def indices(recorder: Recorder, name: str, values: Any) -> Region:
