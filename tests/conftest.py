@@ -8,7 +8,7 @@ import cudnn_py as dnn
 pytest.register_assert_rewrite("tests.helpers", "tests.ops.cases", "tests.ops.sdpa_cases")
 
 from tests.graph.described import described  # noqa: E402, F401
-from tests.helpers import why_no_gpu  # noqa: E402
+from tests.helpers import run_python, why_no_gpu  # noqa: E402
 
 os.environ.pop("CUDNN_PY_CACHE_DIR", None)  # for subprocesses too: tests neither use nor fill the user's cache
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # JAX would take most of a GPU that other workers share
@@ -26,6 +26,16 @@ def pytest_runtest_setup(item):
         if item.config.getoption("--require-gpu"):
             pytest.fail(f"--require-gpu is given, but {reason}", pytrace=False)
         pytest.skip(f"needs a GPU: {reason}")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Once JAX has run, a thread of XLA's polls its streams, which spoils any capture in CUDA's global mode."""
+    if not pyfuncitem.get_closest_marker("fresh_process") or "CUDNN_PY_TEST_IS_FRESH" in os.environ:
+        return None
+    test = f"{pyfuncitem.path}::{pyfuncitem.name}"
+    assert "1 passed" in run_python("-m", "pytest", "-q", "-p", "no:cacheprovider", test, CUDNN_PY_TEST_IS_FRESH="1")
+    return True
 
 
 @pytest.fixture

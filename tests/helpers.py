@@ -125,12 +125,16 @@ def put(values, layout="packed"):
 
 
 @contextlib.contextmanager
-def captured(work, blocking=False):
-    """Capture `work(stream)` in a CUDA graph, and give a function that replays it and waits."""
+def captured(work, blocking=False, mode="THREAD_LOCAL"):
+    """Capture `work(stream)` in a CUDA graph, and give a function that replays it and waits.
+
+    The mode "GLOBAL" holds other threads to the capture's rules too, so its test needs the mark `fresh_process`.
+    """
     with cuda.on_device(0):
         stream = int(cuda.call("cuStreamCreate", int(not blocking)))
+        kind = getattr(cuda.driver().CUstreamCaptureMode, f"CU_STREAM_CAPTURE_MODE_{mode}")
         cuda.call("cuCtxSynchronize")
-        cuda.call("cuStreamBeginCapture", stream, cuda.driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
+        cuda.call("cuStreamBeginCapture", stream, kind)
         gc.disable()  # destroying an earlier test's handle may wait for the GPU, which no capture survives
         try:
             work(stream)

@@ -158,7 +158,7 @@ def test_our_own_arrays_carry_their_order_from_stream_to_stream(torch):
 
 def test_a_bound_run_can_be_captured(torch, late):
     run, graph = late.case.op.plan(**late.inputs).bind(**late.inputs), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
         y = run()
     y.fill_(torch.nan)
     graph.replay()
@@ -174,7 +174,7 @@ def test_a_captured_call_outlives_the_plan_cache(torch):
     case, graph = AttentionCase(kv_lengths=[3, 1, 2, 2]), torch.cuda.CUDAGraph()
     inputs = {name: to_torch(torch, array) for name, array in case.arrays.items()}
     case.op(**inputs, **case.values)
-    with torch.cuda.graph(graph):
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
         y = case.op(**inputs, **case.values)
         with pytest.raises(dnn.NotSupportedError, match="during graph capture"):
             dnn.DeviceArray((1,), "float32", stream=torch.cuda.current_stream())

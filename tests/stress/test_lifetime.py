@@ -137,6 +137,15 @@ def _run(stream):
     return [run]
 
 
+def _plan(stream):
+    """The last owner of a kernel that was compiled at run time."""
+    x = dnn.asarray(VALUES)
+    plan = dnn.Activation(mode="gelu").plan(x)
+    plan.bind(x)(stream=stream)
+    dnn.clear_cache()
+    return [plan]
+
+
 def _lane(stream):
     return [in_a_thread(lambda: lane_of(0))]
 
@@ -150,8 +159,9 @@ def _collect(victims):
 
 
 @pytest.mark.gpu
+@pytest.mark.fresh_process
 @pytest.mark.parametrize("blocking", [False, True], ids=["non-blocking", "blocking"])
-@pytest.mark.parametrize("make", [_arrays, _run, _lane])
+@pytest.mark.parametrize("make", [_arrays, _run, _plan, _lane])
 def test_dropping_things_spoils_no_capture(make, blocking):
     (stream,), target = new_streams(1), dnn.asarray(np.zeros(3, "int32"))
     make(stream)
@@ -166,7 +176,7 @@ def test_dropping_things_spoils_no_capture(make, blocking):
             drop()
             cuda.call("cuMemsetD32Async", target._pointer + 4 * index, 7, 1, capturing)
 
-    with captured(work, blocking) as replay:
+    with captured(work, blocking, "GLOBAL") as replay:
         replay()
     assert target.numpy().tolist() == [7, 7, 7]
     freeing.catch_up(0)

@@ -142,6 +142,7 @@ def capture(work):
     return graph, outputs
 
 
+@pytest.mark.fresh_process
 def test_a_captured_dropout_draws_anew():
     case = CASES["attention-half"]
     args, keywords = case.make("cuda")
@@ -163,6 +164,7 @@ def assert_same_step(found, stock, batch):
         assert_close(mine, host(theirs), "float64", f"result {number}")
 
 
+@pytest.mark.fresh_process
 def test_a_captured_step_follows_new_data():
     model, batch = Model(ours).double().cuda(), batch_for_model(3, "cuda")
     graph, found = capture(lambda: step(model, model, batch))
