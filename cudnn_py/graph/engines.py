@@ -127,6 +127,7 @@ class Search:
             self._name, capability = cuda.device_info(target.device)
         guards.refuse_faults(graph, capability, filters.allow_tf32)
 
+        self._faulty = guards.faulty_engines(graph, capability)
         self._banned = dict.fromkeys(filters.exclude, "exclude names it")
         self._banned |= dict.fromkeys(_REORDERING, "no reordering is done")
         if filters.deterministic:
@@ -199,6 +200,10 @@ class Search:
         filters, index = self.filters, candidate.index
         if filters.engine not in (None, index) or (filters.knobs is not None and filters.knobs != candidate.knobs):
             self.object(f"the heuristics offer engine {index}, but engine asks for another or for other knobs")
+            return False
+        for fault in (fault for mark, fault in self._faulty.items() if mark == index or mark in candidate.notes):
+            # It goes first, since a refusal has room for only a few objections.
+            self._objections = {f"engine {index} has the fault {fault.name!r}: {fault.effect}": None} | self._objections
             return False
         for note in sorted(candidate.notes & self._banned.keys()):
             self.object(f"engine {index} has the note {note!r}, but {self._banned[note]}")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from cudnn_py import loader
 from cudnn_py.arrays.dtypes import FLOAT32
 from cudnn_py.arrays.spec import TensorSpec, moving_axes
 from cudnn_py.graph.structure import Node, Structure
-from cudnn_py.runtime.faults import FAULTS
+from cudnn_py.runtime.faults import FAULTS, Fault
 
 _MOST_STARTS = 14
 
@@ -117,6 +117,27 @@ _CONDITIONS: dict[str, Callable[[Structure, Node], bool]] = {
     "resample-bfloat16": _resample_bfloat16,
     "sdpa-9.10": lambda graph, node: node.kind == "matmul" and graph.is_attention,
 }
+
+
+def _suspects(graph: Structure, node: Node) -> Iterator[tuple[int | str, str]]:
+    """cuDNN numbers the engines anew for each kind of graph, and keeps those numbers from release to release."""
+    dtype, is_forward = graph.operands(node)[0].spec.dtype, node.kind == "convolution_forward"
+    relus = [other.inner.settings for other in graph.nodes if other.inner and other.mode == "relu_fwd"]
+    # Below a plain ReLU, 0 is the right value.
+    clips = any(not any("lower" in option.attribute and option.value for option in relu) for relu in relus)
+    if is_forward and dtype.name == "float16" and not clips:
+        yield 47 if len(graph.nodes) == 1 else 32, "convolution-minus-infinity"
+    if is_forward and relus:
+        yield 39, "convolution-relu-nan"
+    if node.kind != "convolution_backward_filter" and dtype.itemsize == 2:
+        yield "winograd", "convolution-winograd-nan"
+
+
+def faulty_engines(graph: Structure, compute_capability: tuple[int, int]) -> dict[int | str, Fault]:
+    """By an index or a note, the engines that get some of the graph's values wrong, where others get them right."""
+    version = loader.load().version
+    suspects = (pair for node in graph.of_kind("convolution") for pair in _suspects(graph, node))
+    return {mark: FAULTS[name] for mark, name in suspects if FAULTS[name].applies(version, compute_capability)}
 
 
 def refuse_faults(

@@ -126,6 +126,35 @@ _TABLE = (
         versions=((9, 8), (9, 14)),
     ),
     Fault(
+        name="convolution-minus-infinity",
+        condition="a float16 convolution on engine 47, or with a bias on engine 32",
+        effect="a result that is -inf, or overflows to it, comes out as 0",
+        route="Graph and the operations pass over those engines. ConvolutionDescriptor leaves the kernel to cuDNN",
+        evidence=_ON_H100,
+    ),
+    Fault(
+        name="convolution-relu-nan",
+        condition="a 1x1 convolution with a bias and a ReLU on engine 39",
+        effect="some of its kernels give 0 for NaN",
+        route="Graph and the operations pass over that engine",
+        evidence=_ON_H100,
+    ),
+    Fault(
+        name="convolution-winograd-nan",
+        condition="a half-type convolution or its data gradient on a Winograd engine",
+        effect="some of their kernels give -inf for NaN and inf",
+        route="Graph and the operations pass over those engines",
+        evidence=_ON_H100,
+    ),
+    Fault(
+        name="ctc-certain",
+        condition="a CTC sample whose labels have a probability that rounds to 1",
+        effect="the gradient of the likeliest class is 1 in place of 0",
+        route="CTCLoss caps the gradient at the loss, which a true one never exceeds. "
+        "CTCLossDescriptor cannot see the values, and leaves that to the caller",
+        evidence=_ON_H100,
+    ),
+    Fault(
         name="ctc-empty-target",
         condition="a CTC sample without labels",
         effect="its loss and gradient are wrong",
@@ -228,6 +257,13 @@ _TABLE = (
         condition="a pointwise graph on a tensor that has no axis with a stride of 1",
         effect="it succeeds with wrong values",
         route="Graph refuses it; declare the tensor packed, and bind will copy an array in other strides",
+        evidence=_ON_H100,
+    ),
+    Fault(
+        name="pointwise-leaky-gradient",
+        condition="the gradient of a ReLU with a slope, at an infinite x",
+        effect="it is 0",
+        route="The operations use the sign of x. Graph cannot see the values, and leaves that to the caller",
         evidence=_ON_H100,
     ),
     Fault(

@@ -8,7 +8,7 @@ from tests.helpers import ROOT
 
 
 def span(bounds):
-    return "all" if bounds is None else " to ".join(".".join(map(str, bound)) for bound in bounds)
+    return "all" if bounds is None else " to ".join(".".join(map(str, bound)) for bound in dict.fromkeys(bounds))
 
 
 def row(fault):
