@@ -68,6 +68,13 @@ def compute(
     return losses if all(samples) else math.select(losses, math.constant(list(map(bool, samples)), batch))
 
 
+def cap(recorder: Recorder, gradient: Region, losses: Region) -> None:
+    """Where the labels are certain, cuDNN gives 1 in place of 0. No true gradient is above its sample's loss."""
+    math, entries = Arithmetic(recorder, FLOAT32), gradient.unsqueeze(0)
+    with recorder.scope():
+        math.combine("min", entries, math.combine("max", math.load(losses), 0), out=entries)
+
+
 def _swap(recorder: Recorder, scores: Region, blank: int) -> None:
     """Exchange class 0 with the blank."""
     first, other = scores.narrow(2, 0, 1), scores.narrow(2, blank, 1)

@@ -95,6 +95,8 @@ class Unfused(Route):
             fused = [sample if self._fuses(sample) else None for sample in samples]
             if any(fused):
                 math.combine("add", losses, fixed_function.compute(recorder, x, labels, fused, gradient), out=losses)
+                if target:
+                    fixed_function.cap(recorder, gradient, losses)
             rest = [n for n, sample in enumerate(samples) if not fused[n] and sample.steps >= max(sample.length, 1)]
             for group in ([n for n in rest if samples[n].length], [n for n in rest if not samples[n].length]):
                 _run_unfused(math, x, labels, {n: samples[n] for n in group}, losses, gradient)

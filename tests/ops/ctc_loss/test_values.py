@@ -91,6 +91,17 @@ def test_a_speech_sized_batch():
     CTCCase(samples, "float16", classes=29).confident(3).check()
 
 
+@pytest.mark.parametrize("margin", [12, 17, 20, 40, np.inf])
+def test_certain_labels_have_no_gradient(margin):
+    case = CTCCase([(6, [1, 3, 3]), (1, [5]), (4, [3, 1])])
+    before = case.arrays["log_probs"].copy()
+    favoured = case.confident(1).arrays["log_probs"] != before
+    case.arrays["log_probs"] = np.where(favoured, before, before - np.float32(margin))
+    case.arrays["log_probs"][:, 2] = before[:, 2]  # one sample stays in doubt, and keeps its gradient
+    assert abs(case.expected_grads()["log_probs"][:, :2]).max() < 1e-3
+    case.check()
+
+
 def test_copies_are_refused_on_request():
     CTCCase(allow_copy=False).check()
     for case, layout in ((CTCCase(), "sliced"), (CTCCase(blank=2), "packed"), (CTCCase(EMPTY_TARGETS), "packed")):
