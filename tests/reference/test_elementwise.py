@@ -22,6 +22,16 @@ def test_against_differences_and_pytorch(mode):
     compare(mode, inputs, case.dy)
 
 
+@pytest.mark.parametrize(("mode", "inputs"), [("pow", (0, -1.5)), ("sqrt", (-np.inf,)), ("rsqrt", (-np.inf,))])
+def test_results_that_are_not_finite_as_in_pytorch(mode, inputs):
+    torch = pytest.importorskip("torch")
+    tensors = [torch.tensor(float(x), dtype=torch.float64, requires_grad=True) for x in inputs]
+    y = getattr(torch, mode)(*tensors)
+    np.testing.assert_array_equal(reference.elementwise(*inputs, mode=mode), y.item())
+    grads = reference.elementwise_backward(1, *inputs, mode=mode)[: len(inputs)]
+    np.testing.assert_array_equal(grads, [grad.item() for grad in torch.autograd.grad(y, tensors)])
+
+
 @pytest.mark.parametrize("mode", ["min", "max", "pow", "abs"])
 def test_ties_and_zeros_as_in_pytorch(mode):
     inputs = [np.array([0.0, 0.0, 2.0, 1.0]), np.array([0.0, 2.0, 2.0, 0.0])]

@@ -12,6 +12,7 @@ from cudnn_py.errors import NotSupportedError
 from cudnn_py.graph.builder import Graph
 from cudnn_py.graph.core import GraphTensor
 from cudnn_py.ops.steps.arithmetic import Arithmetic
+from cudnn_py.ops.steps.expressions import is_positive
 from cudnn_py.ops.steps.mapping import Engine, Formula, map_elements
 from cudnn_py.plans import staging
 from cudnn_py.plans.recorder import Recorder
@@ -66,6 +67,11 @@ class _Function(NamedTuple):
         """The value for (x), or the gradient for (dy, x)."""
         if self.mode == "leaky_relu" and self.coefficient > 1 and len(operands) == 1:  # cuDNN takes the maximum
             return graph.pointwise("min", operands[0], graph.pointwise("mul", operands[0], self.coefficient))
+        if self.mode == "leaky_relu" and len(operands) == 2:  # cuDNN's is 0 at an infinity
+            (dy, x), node = operands, graph.pointwise
+            above = is_positive(node, x)
+            below = node("mul", node("add", node("neg", above), 1), self.coefficient)
+            return node("mul", node("add", above, below), dy)
         if self.mode == "silu" and len(operands) == 2:  # cuDNN's y + s * (1 - y) cancels for a huge x
             (dy, x), node = operands, graph.pointwise
             gate = node("sigmoid_fwd", x)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from cudnn_py.arrays.dtypes import DType
 from cudnn_py.arrays.spec import TensorSpec, packed
@@ -44,6 +45,11 @@ class Calculator:
         out = self._new(shape)
         reducing.reduce(self._recorder, mode, x, out)
         return out
+
+
+def is_positive(node: Any, x: Any) -> Any:
+    """1 or 0, from the nodes that `Graph.pointwise` makes. Some kernels with a comparison in them fail to compile."""
+    return node("min", node("ceil", node("max", x, 0.0)), 1.0)
 
 
 def _positive(math: Arithmetic, x: Region) -> Region:

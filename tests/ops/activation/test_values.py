@@ -61,6 +61,14 @@ def test_infinities_and_the_largest_numbers(mode, coefficient, dtype):
     np.testing.assert_allclose(host(y), [np.inf, most / 2, 0, 0], atol=1e-6)
 
 
+@pytest.mark.parametrize("route", ["graph", "fixed_function"])
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_leaky_relu_keeps_its_slopes_at_the_infinities(route, dtype):
+    op, x = dnn.Activation(mode="leaky_relu", coefficient=0.25, route=route), put(np.array([np.inf, 0, -np.inf], dtype))
+    y, saved = op.forward(x)
+    assert host(op.backward(put(np.full(3, 2, dtype)), x, y=y, saved=saved).x).tolist() == [2, 0.5, 0.5]
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float16"])
 @pytest.mark.parametrize("shape", [(), (65_535,), (65_536, 1), (1, 65_537)], ids=str)
 def test_sizes_around_the_limit_of_an_axis(shape, dtype):

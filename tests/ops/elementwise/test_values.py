@@ -49,6 +49,12 @@ def test_powers_of_negative_numbers():
     np.testing.assert_allclose(host(op.backward(put(b + 2), put(a), put(b), saved=(), needs=["a"]).a), expected.a, 1e-5)
 
 
+def test_the_slope_of_a_power_of_0_by_its_exponent():
+    a, b = np.array([[0, 0, 0], [-1.5, 0, 2]], "float32")
+    grads = dnn.Elementwise(mode="pow").backward(put(a + 1), put(a), put(b), saved=(), needs=["b"])
+    assert host(grads.b).tolist() == [-np.inf, 0, 0]
+
+
 @pytest.mark.parametrize("mode", ["add", "min", "max"])
 def test_nan_in_either_operand_is_passed_on(mode):
     a, b = np.array([[np.nan, 1, 2, -np.inf], [1, np.nan, 3, 1]], "float32")
