@@ -72,22 +72,25 @@ def _repeated(array):
 
 
 def _ties(case):
-    """The windows whose maximum occurs twice. Which one gets the gradient is left open."""
+    """The windows whose maximum occurs twice, or is -inf. Where their gradient goes is left open."""
     x = case.arrays["x"].astype("float64")
     winners = []
     for direction in (1, -1):
         order = np.lexsort((direction * np.arange(x.size), x.ravel()))
         ranks = np.argsort(order).reshape(x.shape)
         winners.append(order[reference.pooling(ranks, **case.options()).astype(int)])
-    return winners[0] != winners[1]
+    return (winners[0] != winners[1]) | np.isneginf(x.flat[winners[0]])
 
 
 def _kinks(case):
     """The outputs so near a ReLU's kink that rounding decides their gradient."""
     plain = copy.copy(case)
     plain.op = dataclasses.replace(case.op, activation=None)
-    before = abs(plain.expected_output())
-    return before < 0.01 * before.max(initial=0) + float(ml_dtypes.finfo(case.dy.dtype).smallest_normal)
+    with np.errstate(all="ignore"):
+        before = abs(plain.expected_output())
+    return before < 0.01 * before.max(initial=0, where=np.isfinite(before)) + float(
+        ml_dtypes.finfo(case.dy.dtype).smallest_normal
+    )
 
 
 def build(literal):

@@ -31,9 +31,9 @@ def _samples(found, wanted, badness):
 class Judge:
     """Compares one case's results with the reference. Allowances are worked out only for results that need them."""
 
-    def __init__(self, case, only_nan=False):
-        """With `only_nan`, all that counts is that the output loses no NaN. Which gradients get one is left open."""
-        self.case, self.expected, self._only_nan = case, expected(case), only_nan
+    def __init__(self, case, not_finite=False):
+        """`not_finite` says that an input holds NaN or an infinity, which may then spread as NaN."""
+        self.case, self.expected, self._not_finite = case, expected(case), not_finite
         self._perturbed = functools.cache(functools.partial(rounding.perturbed, case))
 
     def _tolerance(self, name):
@@ -42,14 +42,20 @@ class Judge:
         is_float32 = name == "saved.lse" and self.case.dtype in ("float16", "bfloat16")
         return TOLERANCE[rounding.precision(self.case)] / (10 if is_float32 else 1)
 
+    def _open(self, name, found, true):
+        """The elements that no rule settles. Kernels differ on slopes at NaN, and on whether 0 times inf is formed."""
+        if not name.startswith(("grads.", "saved.")):
+            return np.isnan(found) | (np.isinf(found) & np.isnan(true))
+        return np.isnan(found) | np.isnan(true) | np.isnan(self.expected["y"]).any()
+
     def objection(self, name, result):
         """None if the result is right, and otherwise what is wrong with it."""
         found, true, info = result.astype("float64"), self.expected[name], ml_dtypes.finfo(result.dtype)
         if found.shape != true.shape:
             return f"shape {found.shape} for {true.shape}"
-        if self._only_nan:
-            lost = np.isnan(true) & ~np.isnan(found) & (name == "y")
-            return f"NaN is lost: {_samples(found, true, lost.astype(int))}" if lost.any() else None
+        if self._not_finite:
+            is_open = self._open(name, found, true)
+            found, true = (np.where(is_open, np.nan, values) for values in (found, true))
         largest = float(info.max)
         with np.errstate(all="ignore"):
             # An infinity stands for the largest number where the true value is near that or beyond it.

@@ -4,21 +4,25 @@ import math
 
 import numpy as np
 
-from tests.ops.cases import each
+from tests.ops.cases import each, first
 
-RANGES = ("ordinary", "huge", "tiny", "negative", "outliers", "one_nan", "huge_dy", "tiny_dy")
+_SPECIAL = {"one_nan": math.nan, "one_inf": math.inf, "one_minus_inf": -math.inf}
+NOT_FINITE = _SPECIAL | {f"{name}_dy": value for name, value in _SPECIAL.items()}
+RANGES = ("ordinary", "huge", "tiny", "negative", "outliers", "zeros", "all_zero", "huge_dy", "tiny_dy", *NOT_FINITE)
 _PADDED = {"lengths", "q_lengths", "kv_lengths", "q_offsets", "samples"}
 # Powers of two. Cubes of the data fit float32, or float64. In float16, sums of products with ordinary data fit.
 _EXPONENT = {"float16": 8, "bfloat16": 30, "float32": 30, "float64": 100}
 _FLOAT16_BETWEEN_STEPS = 5
 _SHARE_OF_OUTLIERS = 0.05
+_MARGIN = 25  # the favoured class's probability rounds to 1 in float32
 _LOW = -100
 _LOW_SCORE = -120
 
 
 def for_problem(problem):
     """CTC and recurrent cases have NaN in their padding in every range."""
-    return [*RANGES, *["nan_padding"] * 2 * bool(_PADDED & problem.keys() and "page_table" not in problem)]
+    is_padded = bool(_PADDED & problem.keys() and "page_table" not in problem)
+    return [*RANGES, *["nan_padding"] * 2 * is_padded, *["confident"] * 2 * ("samples" in problem)]
 
 
 def _change(case, name, factor=1.0, shift=0.0):
@@ -91,8 +95,13 @@ def apply(case, operation, values):
         case.dy = each(lambda dy: np.asarray(dy.astype("float64") * 2.0**exponent).astype(dy.dtype), case.dy)
     elif values == "outliers":
         _scale_a_few(case, operation, exponent)
-    elif values == "one_nan":  # the first element is padding only where all are
-        case.arrays[case.lead].flat[:1] = np.nan
+    elif values in ("zeros", "all_zero"):
+        kept = np.random.default_rng(0).random(case.arrays[case.lead].shape) < 0.5
+        _change(case, case.lead, kept & (values == "zeros"))
+    elif values == "confident":
+        case.confident(_MARGIN)
+    elif values in NOT_FINITE:  # the first element is padding only where all are
+        (first(case.dy) if values.endswith("_dy") else case.arrays[case.lead]).flat[:1] = NOT_FINITE[values]
     elif values == "negative":
         _lower(case, operation)
     elif values == "nan_padding":

@@ -134,7 +134,7 @@ def _local_response(case, results, dy, stored, inner):
 def _ctc(case, results, dy, stored, inner):
     """Logarithms as large as the loss are added up, and the gradient is a difference of probabilities."""
     losses = reference.ctc_loss(**case._arguments() | {"reduction": "none", "zero_infinity": True})
-    terms = abs(results["grads.log_probs"]) + abs(dy)[..., None] / case.arrays["log_probs"].shape[-1]
+    terms = abs(results["grads.log_probs"]) + abs(dy)[..., None] * reference.softmax(case.arrays["log_probs"])
     return {"y": inner * len(terms), "grads.log_probs": inner * (1 + losses[:, None]) * terms}
 
 

@@ -8,6 +8,7 @@ from cudnn_py.arrays.dtypes import as_dtype
 from cudnn_py.errors import from_status
 from tests.fuzz.building import build
 from tests.fuzz.comparing import Judge
+from tests.fuzz.ranges import NOT_FINITE
 from tests.fuzz.running import is_bare
 from tests.helpers import FLOATS, TOLERANCE
 
@@ -72,9 +73,14 @@ def test_a_status_is_bare_even_among_refusals():
     assert not is_bare(dnn.NotSupportedError("cuDNN has no float64 engine for gelu; use float32"))
 
 
-def test_in_the_range_with_a_nan_only_losing_it_is_wrong():
-    case = build({"operation": "Softmax", "dtype": "float32", "problem": {}, "values": "one_nan"})
-    judge = Judge(case, only_nan=True)
-    y = rounded(judge.expected["y"], "float32")
-    assert judge.objection("y", y) is None
-    assert judge.objection("y", np.nan_to_num(y)).startswith("NaN is lost: [0, 0, 0, 0] 0 for nan")
+@pytest.mark.parametrize("values", NOT_FINITE)
+def test_an_input_that_is_not_finite_may_spread_as_nan_but_never_as_a_number(values):
+    judge = Judge(build({"operation": "Linear", "dtype": "float32", "problem": {}, "values": values}), not_finite=True)
+    name = "grads.x" if "inf_dy" in values else "y"
+    right = rounded(judge.expected[name], "float32")
+    spread, wrong = right.copy(), np.where(np.isfinite(right), 2 * right, right)
+    spread.flat[-1] = np.nan
+    assert judge.objection(name, right) is None and judge.objection(name, spread) is None
+    assert "relative error" in judge.objection(name, wrong)
+    if values != "one_nan_dy":
+        assert "NaN or inf differs" in judge.objection(name, np.where(np.isfinite(right), right, 0))
