@@ -38,6 +38,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             results = Results.load(options.chart)
         except (OSError, ValueError) as error:
             parser.error(f"--chart: {error}")
+    elif not importlib.util.find_spec("torch"):
+        parser.error("measuring needs PyTorch, which is not installed")
     out = options.out or (options.chart.parent if options.chart else Path("build", "benchmarks"))
     out.mkdir(parents=True, exist_ok=True)
     if not options.chart:

@@ -31,7 +31,7 @@ _LIST = """# The public names and signatures, written by tools/gen_docs.py.
 def _details(entry: Entry) -> list[str]:
     """What the docstring leaves unsaid."""
     choices = [
-        f"`{name}` takes {', '.join(map(json.dumps, texts))}."
+        f"Names for `{name}`: {', '.join(map(json.dumps, texts))}."
         for name, texts in entry.choices.items()
         if not all(json.dumps(text) in entry.doc for text in texts)
     ]

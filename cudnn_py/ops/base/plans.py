@@ -155,7 +155,7 @@ class ForwardPlan(_OperationPlan):
             return self._bind_named(named, workspace, stream, handle)
 
     def plan_backward(self, dy: Any = None, needs: Sequence[str] | None = None) -> BackwardPlan:
-        """The backward plan on the same route. `dy`, an array or a spec, is like the output by default."""
+        """The plan for backward from this one's results. `dy`, an array or a spec, is like the output by default."""
         op = self._problem.op
         with _checks.within(self._title):
             given = {name: spec_of(name, part) for name, part in naming.name_outputs(op, "dy", dy).items()}

@@ -137,7 +137,7 @@ def even_offsets(recorder: Recorder, regions: Mapping[str, Region]) -> dict[str,
         batch, stride = region.shape[0], region.strides[0]
         if batch * stride > _checks.INT_MAX:
             raise NotSupportedError(
-                f"{region.name} spans {batch * stride:,} elements, but with lengths the limit is 2**31"
+                f"{region.name} spans {batch * stride:,} elements, but with lengths the limit is 2**31 - 1"
             )
         if stride not in by_stride:
             by_stride[stride] = column(indices(recorder, "offsets", tuple(range(0, batch * stride + 1, stride))))
