@@ -12,6 +12,11 @@ from tests.helpers import TOLERANCE
 
 _TRIALS = 16
 _SHOWN = 4
+# These multiply by zeros that the reference leaves out, or subtract what they add, so NaN reaches further in them.
+_SPREADING = (
+    *(dnn.Convolution, dnn.ConvolutionTranspose, dnn.CTCLoss, dnn.GridSample, dnn.RMSNorm),
+    *(dnn.MultiHeadAttention, dnn.ScaledDotProductAttention),
+)
 
 
 def _norm(values):
@@ -32,7 +37,7 @@ class Judge:
     """Compares one case's results with the reference. Allowances are worked out only for results that need them."""
 
     def __init__(self, case, not_finite=False):
-        """`not_finite` says that an input holds NaN or an infinity, which may then spread as NaN."""
+        """`not_finite` says that an input holds NaN or an infinity, which leaves some elements open."""
         self.case, self.expected, self._not_finite = case, expected(case), not_finite
         self._perturbed = functools.cache(functools.partial(rounding.perturbed, case))
 
@@ -44,9 +49,12 @@ class Judge:
 
     def _open(self, name, found, true):
         """The elements that no rule settles. Kernels differ on slopes at NaN, and on whether 0 times inf is formed."""
-        if not name.startswith(("grads.", "saved.")):
-            return np.isnan(found) | (np.isinf(found) & np.isnan(true))
-        return np.isnan(found) | np.isnan(true) | np.isnan(self.expected["y"]).any()
+        op = self.case.op
+        spreads = isinstance(op, _SPREADING) or getattr(op, "mode", None) in ("pow", "prod")
+        is_open = ~np.isfinite(found) & np.isnan(true) | np.isnan(found) & (np.isinf(true) | spreads)
+        if name.startswith(("grads.", "saved.")):
+            is_open |= np.isnan(true) | np.isnan(self.expected["y"]).any()
+        return is_open
 
     def objection(self, name, result):
         """None if the result is right, and otherwise what is wrong with it."""

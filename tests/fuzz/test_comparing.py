@@ -74,13 +74,14 @@ def test_a_status_is_bare_even_among_refusals():
 
 
 @pytest.mark.parametrize("values", NOT_FINITE)
-def test_an_input_that_is_not_finite_may_spread_as_nan_but_never_as_a_number(values):
-    judge = Judge(build({"operation": "Linear", "dtype": "float32", "problem": {}, "values": values}), not_finite=True)
+@pytest.mark.parametrize(("operation", "spreads"), [("Convolution", True), ("Linear", False)])
+def test_an_input_that_is_not_finite_never_gives_a_wrong_number(operation, spreads, values):
+    judge = Judge(build({"operation": operation, "dtype": "float32", "problem": {}, "values": values}), not_finite=True)
     name = "grads.x" if "inf_dy" in values else "y"
     right = rounded(judge.expected[name], "float32")
     spread, wrong = right.copy(), np.where(np.isfinite(right), 2 * right, right)
     spread.flat[-1] = np.nan
-    assert judge.objection(name, right) is None and judge.objection(name, spread) is None
+    assert judge.objection(name, right) is None and (judge.objection(name, spread) is None) == spreads
     assert "relative error" in judge.objection(name, wrong)
     if values != "one_nan_dy":
         assert "NaN or inf differs" in judge.objection(name, np.where(np.isfinite(right), right, 0))

@@ -8,12 +8,16 @@ from tests.helpers import run_python
 
 pytestmark = pytest.mark.gpu
 
-SKIPPED_STEP = """
+WRONG_ALGORITHM = """
 from tests.fuzz.__main__ import main
 from cudnn_py.plans.recorder import Recorder
 
-record = Recorder.cudnn
-Recorder.cudnn = lambda self, name, *rest: None if name == "cudnnSoftmaxBackward" else record(self, name, *rest)
+def faulty(self, name, *rest, record=Recorder.cudnn):
+    if name == "cudnnSoftmaxBackward":  # softmax's gradient for log-softmax's, and the other way round
+        rest = rest[0], 3 - rest[1], *rest[2:]
+    record(self, name, *rest)
+
+Recorder.cudnn = faulty
 assert main({arguments!r}) == 1
 """
 
@@ -25,10 +29,12 @@ def test_a_short_run_is_clean():
 
 def test_a_planted_fault_is_caught_and_its_case_replays(tmp_path):
     first, second = tmp_path / "first", tmp_path / "second"
-    text = run_python(script=SKIPPED_STEP.format(arguments=["--cases", "20", "--only", "Softmax", "--out", str(first)]))
+    text = run_python(
+        script=WRONG_ALGORITHM.format(arguments=["--cases", "20", "--only", "Softmax", "--out", str(first)])
+    )
     assert "wrong value in backward: grads.x" in text
 
-    run_python(script=SKIPPED_STEP.format(arguments=["--replay", str(first), "--out", str(second)]))
+    run_python(script=WRONG_ALGORITHM.format(arguments=["--replay", str(first), "--out", str(second)]))
     assert {outcomes.from_line(line)["outcome"] for line in second.read_text().splitlines()} == {outcomes.WRONG}
     eval(next(line for line in text.splitlines() if line.startswith("check(")), {"check": check})  # without the fault
 
