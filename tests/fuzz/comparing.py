@@ -36,8 +36,8 @@ def _samples(found, wanted, badness):
 class Judge:
     """Compares one case's results with the reference. Allowances are worked out only for results that need them."""
 
-    def __init__(self, case, not_finite=False):
-        """`not_finite` says that an input holds NaN or an infinity, which leaves some elements open."""
+    def __init__(self, case, not_finite=None):
+        """`not_finite` is the NaN or the infinity that an input holds, which leaves some elements open."""
         self.case, self.expected, self._not_finite = case, expected(case), not_finite
         self._perturbed = functools.cache(functools.partial(rounding.perturbed, case))
 
@@ -51,7 +51,8 @@ class Judge:
         """The elements that no rule settles. Kernels differ on slopes at NaN, and on whether 0 times inf is formed."""
         op = self.case.op
         spreads = isinstance(op, _SPREADING) or getattr(op, "mode", None) in ("pow", "prod")
-        is_open = ~np.isfinite(found) & np.isnan(true) | np.isnan(found) & (np.isinf(true) | spreads)
+        is_open = np.isnan(found) & (np.isinf(true) | spreads)
+        is_open |= np.isinf(found) & np.isnan(true) & np.isinf(self._not_finite)
         if name.startswith(("grads.", "saved.")):
             is_open |= np.isnan(true) | np.isnan(self.expected["y"]).any()
         return is_open
@@ -61,7 +62,7 @@ class Judge:
         found, true, info = result.astype("float64"), self.expected[name], ml_dtypes.finfo(result.dtype)
         if found.shape != true.shape:
             return f"shape {found.shape} for {true.shape}"
-        if self._not_finite:
+        if self._not_finite is not None:
             is_open = self._open(name, found, true)
             found, true = (np.where(is_open, np.nan, values) for values in (found, true))
         largest = float(info.max)

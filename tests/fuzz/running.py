@@ -85,7 +85,7 @@ class _Trial:
         case, op, specs = self.case, self.case.op, input_specs(self.case, self.literal)
         if op._seeded:
             self._read_mask()
-        self.judge, arrays = Judge(case, self.literal.get("values") in NOT_FINITE), self._upload(case.arrays)
+        self.judge, arrays = Judge(case, NOT_FINITE.get(self.literal.get("values"))), self._upload(case.arrays)
         updated = [name for name in op._updates if name in arrays]
         y = op(**arrays, **case.values, out=self._blank(op.infer(**specs), "out"))
         self._inspect(named(y) | {name: arrays[name] for name in updated})

@@ -73,10 +73,20 @@ def test_a_status_is_bare_even_among_refusals():
     assert not is_bare(dnn.NotSupportedError("cuDNN has no float64 engine for gelu; use float32"))
 
 
+@pytest.mark.parametrize("wrong", [0, -np.inf])
+def test_a_nan_among_the_inputs_must_not_be_lost(wrong):
+    judge = Judge(build({"operation": "Softmax", "dtype": "float32", "problem": {}, "values": "one_nan"}), np.nan)
+    y = rounded(judge.expected["y"], "float32")
+    assert judge.objection("y", y) is None
+    assert f"[0, 0, 0, 0] {wrong} for nan" in judge.objection("y", np.where(np.isnan(y), np.float32(wrong), y))
+
+
 @pytest.mark.parametrize("values", NOT_FINITE)
 @pytest.mark.parametrize(("operation", "spreads"), [("Convolution", True), ("Linear", False)])
 def test_an_input_that_is_not_finite_never_gives_a_wrong_number(operation, spreads, values):
-    judge = Judge(build({"operation": operation, "dtype": "float32", "problem": {}, "values": values}), not_finite=True)
+    judge = Judge(
+        build({"operation": operation, "dtype": "float32", "problem": {}, "values": values}), NOT_FINITE[values]
+    )
     name = "grads.x" if "inf_dy" in values else "y"
     right = rounded(judge.expected[name], "float32")
     spread, wrong = right.copy(), np.where(np.isfinite(right), 2 * right, right)
