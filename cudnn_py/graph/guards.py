@@ -120,7 +120,7 @@ _CONDITIONS: dict[str, Callable[[Structure, Node], bool]] = {
 
 
 def _suspects(graph: Structure, node: Node) -> Iterator[tuple[int | str, str]]:
-    """cuDNN numbers the engines anew for each kind of graph, and keeps those numbers from release to release."""
+    """cuDNN numbers the engines anew for each kind of graph. These are 9.19's, taken to hold in other releases."""
     dtype, is_forward = graph.operands(node)[0].spec.dtype, node.kind == "convolution_forward"
     relus = [other.inner.settings for other in graph.nodes if other.inner and other.mode == "relu_fwd"]
     # Below a plain ReLU, 0 is the right value.
