@@ -8,7 +8,8 @@ from cudnn_py import loader
 from cudnn_py.arrays.dtypes import FLOAT32
 from cudnn_py.arrays.spec import TensorSpec, moving_axes
 from cudnn_py.graph.structure import Node, Structure
-from cudnn_py.runtime.faults import FAULTS, Fault
+from cudnn_py.runtime.faults import FAULTS
+from cudnn_py.runtime.faults.fault import Fault
 
 _MOST_STARTS = 14
 

@@ -24,7 +24,7 @@ def test_the_manual_lists_the_table():
 
 
 def test_names_are_unique():
-    assert len(faults.FAULTS) == len(faults._TABLE)
+    assert len(faults.FAULTS) == len(faults.TABLE)
 
 
 @pytest.mark.parametrize(

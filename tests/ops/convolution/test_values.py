@@ -1,5 +1,7 @@
 """Convolution and its transpose against the reference."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -45,7 +47,7 @@ def test_bfloat16_in_3d_also_the_way_that_faulty_versions_take(faulty, monkeypat
 
 
 def _for_every_version(name):
-    return faults.Fault(**vars(faults.FAULTS[name]) | {"versions": None})
+    return dataclasses.replace(faults.FAULTS[name], versions=None)
 
 
 @pytest.mark.parametrize("activation", MODES)

@@ -1,0 +1,19 @@
+"""Where cuDNN is known to crash or to give wrong values, and how each case is avoided.
+
+docs/faults.md lists this table, and a test keeps the two in step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from cudnn_py import _checks
+from cudnn_py.runtime.faults import attention, convolution, others
+
+TABLE = sorted((*attention.TABLE, *convolution.TABLE, *others.TABLE), key=lambda fault: fault.name)
+FAULTS = {fault.name: fault for fault in TABLE}
+
+
+def applies(name: str, version: Sequence[int], compute_capability: Sequence[int] | None = None) -> bool:
+    """Whether that cuDNN has the fault, on a GPU of that compute capability or, for None, on any."""
+    return FAULTS[_checks.choice("name", name, FAULTS)].applies(version, compute_capability)
