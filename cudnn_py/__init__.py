@@ -5,6 +5,6 @@ Importing this loads no native cuDNN code and starts no CUDA. The public names a
 
 import lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

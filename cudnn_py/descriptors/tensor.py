@@ -66,12 +66,14 @@ class TensorDescriptor(Owner):
             require_same_shape({"x": self, "y": y_desc}, same_dtype=False)
             alpha, beta = _checks.real("alpha", alpha), _checks.real("beta", beta)
             source, target = (self, y_desc) if self.dtype == y_desc.dtype else self._converting(y_desc, alpha, beta)
+            # The fault "transform-factors": the kernel for a lone element takes its factors in the wider type.
+            wide = FLOAT64 if y_desc.dtype == FLOAT64 and self.spec.size == 1 else self.dtype
             launch.call(
                 "cudnnTransformTensor",
-                factor(alpha, self.dtype),
+                factor(alpha, wide),
                 source,
                 launch.tensor("x", x, self.spec, alignment=1),
-                factor(beta, self.dtype),
+                factor(beta, wide),
                 target,
                 launch.tensor("y", y_data, y_desc._target("y"), write=True, alignment=1),
             )
@@ -86,8 +88,6 @@ class TensorDescriptor(Owner):
                 f"{types}, but cuDNN only converts reliably between equal, dense layouts with alpha=1 and beta=0; "
                 "convert in a call of its own"
             )
-        if size == 1 and y.dtype == FLOAT64:
-            raise NotSupportedError(f"{types}, but cuDNN turns a lone element into 0 there; convert two or more")
         return TensorDescriptor((1, 1, 1, size), self.dtype), TensorDescriptor((1, 1, 1, size), y.dtype)
 
     def _target(self, name: str) -> TensorSpec:

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from cudnn_py.errors import CudnnError, LibraryError, NotSupportedError, OutOfMemoryError
+from cudnn_py.errors import CudnnError, LibraryError, OutOfMemoryError
 from cudnn_py.graph import disk_cache, reasons, saving
 from cudnn_py.graph.backend import BackendDescriptor
 from cudnn_py.graph.engines import Engine, Filters, Search
 from cudnn_py.graph.kernel import Kernel
 from cudnn_py.graph.structure import Structure
+from cudnn_py.plans import timing
 from cudnn_py.plans.cache import Cache
 from cudnn_py.plans.plan import Plan, Signature
 from cudnn_py.plans.recorder import Recorder
-from cudnn_py.plans.timing import milliseconds
 from cudnn_py.runtime import breakage, cuda
 from cudnn_py.runtime.handle import Handle
 
@@ -59,7 +58,7 @@ def _built(search: Search, handle: Handle, only: Engine | None = None) -> Iterat
                 yield kernel
 
 
-def _time(kernel: Kernel, graph: Structure, scalars: Mapping[int, bytes], device: int) -> float:
+def _trial(kernel: Kernel, graph: Structure, scalars: Mapping[int, bytes], device: int) -> Plan:
     real = [index for index in graph.used() if graph.tensors[index].role in ("input", "output")]
 
     def record(recorder: Recorder, regions: Mapping[str, Any]) -> None:
@@ -69,23 +68,7 @@ def _time(kernel: Kernel, graph: Structure, scalars: Mapping[int, bytes], device
         {str(index): graph.tensors[index].spec for index in real if graph.tensors[index].role == role}
         for role in ("input", "output")
     )
-    try:
-        return milliseconds(Plan("Graph", "timing", device, Signature(reads, writes, {}), record))
-    except NotSupportedError:  # some engines refuse only when launched
-        return math.inf
-
-
-def _fastest(kernels: Sequence[Kernel], graph: Structure, scalars: Mapping[int, bytes], device: int) -> Kernel:
-    """Of those that there is room to time. With room for none, an untimed choice would be cached as the tuned one."""
-    times, shortage = [math.inf] * len(kernels), ""
-    for number, kernel in enumerate(kernels):
-        try:
-            times[number] = _time(kernel, graph, scalars, device)
-        except OutOfMemoryError as error:
-            shortage = str(error)
-    if shortage and min(times) == math.inf:
-        raise OutOfMemoryError(f"{shortage}, which autotune needs to time the engines on scratch arrays")
-    return kernels[times.index(min(times))]
+    return Plan("Graph", "timing", device, Signature(reads, writes, {}), record)
 
 
 def _best(search: Search, graph: Structure, scalars: Mapping[int, bytes], handle: Handle, autotune: bool) -> Kernel:
@@ -95,7 +78,7 @@ def _best(search: Search, graph: Structure, scalars: Mapping[int, bytes], handle
         if not kernels:
             require_intact()
             raise search.refusal()
-    return kernels[0] if len(kernels) == 1 else _fastest(kernels, graph, scalars, handle.device)
+    return timing.fastest(kernels, lambda kernel: [_trial(kernel, graph, scalars, handle.device)])
 
 
 def compile_graph(

@@ -20,6 +20,7 @@ from cudnn_py.graph.merging import merge_axes
 from cudnn_py.graph.structure import Structure
 from cudnn_py.loader.names import DRIVER
 from cudnn_py.runtime import cuda, faults
+from cudnn_py.runtime.faults.fault import Fault
 from cudnn_py.runtime.handle import Handle
 
 Target: TypeAlias = Handle | DeviceDescription
@@ -54,6 +55,8 @@ class Filters(NamedTuple):
     """Engines with their knobs, to try before the first configuration for which the heuristics chose no knobs."""
     favourite: tuple[int, Knobs] | None = None
     """An engine with its knobs, to try first if the heuristics offer it at all."""
+    dirty_padding: bool = False
+    """Whether attention's padding may hold NaN, which must then not reach the results."""
 
     @classmethod
     def checked(
@@ -125,9 +128,9 @@ class Search:
             target._check_support()
         else:
             self._name, capability = cuda.device_info(target.device)
-        guards.refuse_faults(graph, capability, filters.allow_tf32)
-
-        self._faulty = guards.faulty_engines(graph, capability)
+        self._faulty = guards.faulty_engines(
+            graph, capability, allow_tf32=filters.allow_tf32, dirty_padding=filters.dirty_padding
+        )
         self._banned = dict.fromkeys(filters.exclude, "exclude names it")
         self._banned |= dict.fromkeys(_REORDERING, "no reordering is done")
         if filters.deterministic:
@@ -196,12 +199,17 @@ class Search:
         self._log += f"{_foreign.take_reason()}\n\n"
         return configs
 
+    def fault_of(self, engine: Candidate | Engine) -> Fault | None:
+        """The known fault that this configuration has on this graph, if any."""
+        faulty = self._faulty.items()
+        return next((fault for fault, own in faulty if own.include(engine.index, engine.notes, engine.knobs)), None)
+
     def _passes(self, candidate: Candidate) -> bool:
         filters, index = self.filters, candidate.index
         if filters.engine not in (None, index) or (filters.knobs is not None and filters.knobs != candidate.knobs):
             self.object(f"the heuristics offer engine {index}, but engine asks for another or for other knobs")
             return False
-        for fault in (fault for mark, fault in self._faulty.items() if mark == index or mark in candidate.notes):
+        if fault := self.fault_of(candidate):
             # It goes first, since a refusal has room for only a few objections.
             self._objections = {f"engine {index} has the fault {fault.name!r}: {fault.effect}": None} | self._objections
             return False
@@ -252,7 +260,7 @@ def _refuse_open_sums(graph: Structure) -> None:
             )
 
 
-def doubt(graph: Structure, target: DeviceDescription, filters: Filters) -> str | None:
+def doubt(graph: Structure, target: Target, filters: Filters) -> str | None:
     """None if the heuristics accept the graph, or why the answer is unknown. A refusal raises."""
     search = Search(graph, target, filters)
     if next(search.candidates(), None):

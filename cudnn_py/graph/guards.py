@@ -1,15 +1,19 @@
-"""Keeping graphs that meet one of cuDNN's known faults away from it."""
+"""Telling which of cuDNN's known faults a graph meets, and so which engines to pass over or whether to refuse it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import ctypes
+from collections.abc import Callable
 
 from cudnn_py import loader
 from cudnn_py.arrays.dtypes import FLOAT32
 from cudnn_py.arrays.spec import TensorSpec, moving_axes
-from cudnn_py.graph.structure import Node, Structure
+from cudnn_py.graph import attention_guards
+from cudnn_py.graph.structure import Node, Setting, Structure
+from cudnn_py.loader import names
 from cudnn_py.runtime.faults import FAULTS
-from cudnn_py.runtime.faults.fault import Fault
+from cudnn_py.runtime.faults.convolution import SOUND_CUBLAS
+from cudnn_py.runtime.faults.fault import Engines, Fault
 
 _MOST_STARTS = 14
 
@@ -27,9 +31,47 @@ def _matmul_tf32(graph: Structure, node: Node) -> bool:
     return node.kind == "matmul" and multiplies_float32(graph, node)
 
 
-def _convolution_3d_bfloat16(graph: Structure, node: Node) -> bool:
-    specs = [tensor.spec for tensor in graph.operands(node)]
-    return node.kind.startswith("convolution") and any(s.ndim == 5 and s.dtype.name == "bfloat16" for s in specs)
+def _is_3d(graph: Structure, node: Node) -> bool:
+    return node.kind.startswith("convolution") and graph.operands(node)[0].spec.ndim == 5
+
+
+def _is_half(graph: Structure, node: Node) -> bool:
+    return graph.operands(node)[0].spec.dtype.itemsize == 2
+
+
+def _convolution_3d_half(graph: Structure, node: Node) -> bool:
+    return node.kind == "convolution_forward" and _is_3d(graph, node) and _is_half(graph, node)
+
+
+def _convolution_3d_data_gradient(graph: Structure, node: Node) -> bool:
+    return graph.kind == "convolution_backward_data" and _is_3d(graph, node)
+
+
+def cublas_version() -> tuple[int, int, int]:
+    """Of the cuBLASLt that was loaded with cuDNN."""
+    number = ctypes.CDLL(names.cublaslt(loader.load().cuda_version[0])).cublasLtGetVersion()
+    return number // 10000, number // 100 % 100, number % 100
+
+
+def _convolution_on_old_cublas(graph: Structure, node: Node) -> bool:
+    return graph.kind.startswith("convolution") and cublas_version() < SOUND_CUBLAS
+
+
+def _relus(graph: Structure) -> list[tuple[Setting, ...]]:
+    return [node.inner.settings for node in graph.nodes if node.inner and node.mode == "relu_fwd"]
+
+
+def _minus_infinity(graph: Structure, node: Node) -> bool:
+    """Below a plain ReLU, 0 is the right value."""
+    if not graph.kind.endswith(node.kind) or node.kind != "convolution_forward":
+        return False
+    clips = any(not any("lower" in option.attribute and option.value for option in relu) for relu in _relus(graph))
+    return graph.operands(node)[0].spec.dtype.name == "float16" and not clips
+
+
+def _winograd_on_half(graph: Structure, node: Node) -> bool:
+    is_main = graph.kind.endswith(node.kind)
+    return is_main and node.kind in ("convolution_forward", "convolution_backward_data") and _is_half(graph, node)
 
 
 def _max_pool_without_index(graph: Structure, node: Node) -> bool:
@@ -103,8 +145,14 @@ def _steep_relu(graph: Structure, node: Node) -> bool:
     return any(option.attribute.endswith("slope") and option.value > 1 for option in options)
 
 
-_CONDITIONS: dict[str, Callable[[Structure, Node], bool]] = {
-    "convolution-3d-bfloat16": _convolution_3d_bfloat16,
+_ON_NODES: dict[str, Callable[[Structure, Node], bool]] = {
+    "convolution-3d-data-gradient": _convolution_3d_data_gradient,
+    "convolution-3d-half": _convolution_3d_half,
+    "convolution-cublas": _convolution_on_old_cublas,
+    "convolution-minus-infinity": _minus_infinity,
+    "convolution-relu-nan": lambda graph, node: graph.kind == "fused convolution_forward" and bool(_relus(graph)),
+    "convolution-varying": lambda graph, node: graph.kind == "convolution_forward",
+    "convolution-winograd-nan": _winograd_on_half,
     "graph-many-starts": _many_starts,
     "matmul-own-sizes": _own_sizes,
     "matmul-tf32": _matmul_tf32,
@@ -120,33 +168,28 @@ _CONDITIONS: dict[str, Callable[[Structure, Node], bool]] = {
 }
 
 
-def _suspects(graph: Structure, node: Node) -> Iterator[tuple[int | str, str]]:
-    """cuDNN numbers the engines anew for each kind of graph. These are 9.19's, taken to hold in other releases."""
-    dtype, is_forward = graph.operands(node)[0].spec.dtype, node.kind == "convolution_forward"
-    relus = [other.inner.settings for other in graph.nodes if other.inner and other.mode == "relu_fwd"]
-    # Below a plain ReLU, 0 is the right value.
-    clips = any(not any("lower" in option.attribute and option.value for option in relu) for relu in relus)
-    if is_forward and dtype.name == "float16" and not clips:
-        yield 47 if len(graph.nodes) == 1 else 32, "convolution-minus-infinity"
-    if is_forward and relus:
-        yield 39, "convolution-relu-nan"
-    if node.kind != "convolution_backward_filter" and dtype.itemsize == 2:
-        yield "winograd", "convolution-winograd-nan"
+def faulty_engines(
+    graph: Structure,
+    compute_capability: tuple[int, int],
+    *,
+    allow_tf32: bool = False,
+    dirty_padding: bool = False,
+    version: tuple[int, ...] | None = None,
+) -> dict[Fault, Engines]:
+    """The engines to pass over, by their fault. A fault that is not pinned to some engines raises its refusal.
 
-
-def faulty_engines(graph: Structure, compute_capability: tuple[int, int]) -> dict[int | str, Fault]:
-    """By an index or a note, the engines that get some of the graph's values wrong, where others get them right."""
-    version = loader.load().version
-    suspects = (pair for node in graph.of_kind("convolution") for pair in _suspects(graph, node))
-    return {mark: FAULTS[name] for mark, name in suspects if FAULTS[name].applies(version, compute_capability)}
-
-
-def refuse_faults(
-    graph: Structure, compute_capability: tuple[int, int], allow_tf32: bool, version: tuple[int, ...] | None = None
-) -> None:
+    `dirty_padding` says that attention's padding may hold anything, NaN included.
+    """
     version = version or loader.load().version
-    for name, meets in _CONDITIONS.items():
-        if FAULTS[name].applies(version, compute_capability) and not (name == "matmul-tf32" and allow_tf32):
-            for node in graph.nodes:
-                if meets(graph, node):
-                    raise FAULTS[name].refusal(version, graph.describe(node))
+    subjects = dict.fromkeys(attention_guards.faults_met(graph, dirty_padding), graph.kind)
+    for name, meets in _ON_NODES.items():
+        applies = FAULTS[name].applies(version, compute_capability) and not (name == "matmul-tf32" and allow_tf32)
+        if applies and (node := next((node for node in graph.nodes if meets(graph, node)), None)):
+            subjects[name] = graph.describe(node)
+    found = {}
+    for name, subject in subjects.items():
+        if (fault := FAULTS[name]).applies(version, compute_capability):
+            if (engines := fault.engines_for(graph.kind, version)) is None:
+                raise fault.refusal(version, subject)
+            found[fault] = engines
+    return found

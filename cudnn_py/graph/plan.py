@@ -10,11 +10,10 @@ from typing import Any, Self
 
 from cudnn_py import _checks
 from cudnn_py.errors import BadParamError
-from cudnn_py.graph import files, guards, saving
+from cudnn_py.graph import files, saving
 from cudnn_py.graph.compiling import compile_graph, planning
-from cudnn_py.graph.engines import Engine, Filters
+from cudnn_py.graph.engines import Engine, Filters, Search
 from cudnn_py.graph.kernel import Kernel
-from cudnn_py.graph.merging import merge_axes
 from cudnn_py.graph.recording import can_restride, record_staged
 from cudnn_py.graph.structure import Structure
 from cudnn_py.plans.call import Call
@@ -132,7 +131,7 @@ class GraphPlan(Plan):
     def load(cls, path: files.PathLike, *, device: int | None = None) -> Self:
         """Open a saved plan. One from another cuDNN or another model of GPU is built anew from its graph.
 
-        The file holds GPU code, so open only those that you trust.
+        So is one whose engine has since been found faulty. The file holds GPU code, so open only those that you trust.
         """
         with _checks.within("GraphPlan.load"):
             content = files.read(path, _WHAT)
@@ -140,10 +139,12 @@ class GraphPlan(Plan):
             scalars = {index: bytes.fromhex(data) for index, data in content["scalars"]}
             filters = Filters.checked(*content["filters"])
             handle, kernel = default_handle(cuda.resolve_device(device)), None
-            capability = cuda.device_info(handle.device).compute_capability
-            guards.refuse_faults(merge_axes(graph), capability, filters.allow_tf32)
+            search = Search(graph, handle, filters)  # it refuses known faults
             if content["origin"] == saving.origin(handle.device):
                 with planning(handle):
                     engine, kernel = saving.from_json(content, handle)
-                filters = filters._replace(engine=engine.index, knobs=engine.knobs)
+                if search.fault_of(engine):
+                    kernel = None
+                else:
+                    filters = filters._replace(engine=engine.index, knobs=engine.knobs)
             return cls(graph, scalars, content["outputs"], handle.device, filters, kernel)

@@ -10,7 +10,7 @@ from cudnn_py.arrays.dtypes import FLOAT32, FLOATS
 from cudnn_py.arrays.spec import is_dense, repeats_elements, same_layout
 from cudnn_py.descriptors.launch import require_alignment
 from cudnn_py.errors import BadParamError
-from cudnn_py.graph.compiling import compile_graph
+from cudnn_py.graph.compiling import compile_graph, planning
 from cudnn_py.graph.core import GraphCore
 from cudnn_py.graph.engines import Filters, Hints, Knobs, doubt
 from cudnn_py.graph.kernel import Kernel
@@ -20,6 +20,13 @@ from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
 
 _NEUTRAL = {"mul": 1.0, "mul_no_zeros": 1.0, "min": math.inf, "max": -math.inf}
+
+
+class Rehearsal(Recorder):
+    """Tries out calls that will not run, to learn whether they would be refused. It compiles no graph."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__(recorder.described or recorder.handle.device, recorder.allow_copy)
 
 
 def _checked_regions(recorder: Recorder, graph: Structure, regions: Mapping[str, Region]) -> dict[int, Region]:
@@ -92,18 +99,23 @@ def record_graph(
     max_workspace: int | None = None,
     hints: Hints = (),
     favourite: tuple[int, Knobs] | None = None,
+    dirty_padding: bool = False,
 ) -> None:
     """Record a launch of the graph on the regions, which are named like its inputs and outputs.
 
-    The keywords are those of `Graph.build`. For a described GPU, this only asks the heuristics.
+    The keywords are those of `Graph.build` and of `Filters`. For a described GPU or a `Rehearsal`, this only asks the
+    heuristics.
     """
     structure, scalars = graph._structure(), graph._constants()
     slots = _checked_regions(recorder, structure, regions)
-    filters = Filters(deterministic, allow_tf32, max_workspace, hints=hints, favourite=favourite)
-    if (described := recorder.described) is None:
+    filters = Filters(
+        deterministic, allow_tf32, max_workspace, hints=hints, favourite=favourite, dirty_padding=dirty_padding
+    )
+    if recorder.described is None and not isinstance(recorder, Rehearsal):
         kernel = compile_graph(structure, scalars, recorder.handle, filters, autotune)
         _launch(recorder, structure, scalars, kernel, slots)
     elif (question := (structure, filters)) not in recorder.asked:
-        if reason := doubt(structure, described, filters):
-            recorder.undecided(reason)
+        with contextlib.nullcontext() if recorder.described else planning(recorder.handle):
+            if reason := doubt(structure, recorder.described or recorder.handle, filters):
+                recorder.undecided(reason)
         recorder.asked.add(question)

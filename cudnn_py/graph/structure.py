@@ -65,6 +65,14 @@ class Structure(NamedTuple):
         """Only the fused attention engines take more than one matmul."""
         return len(self.of_kind("matmul")) > 1
 
+    @property
+    def kind(self) -> str:
+        """What cuDNN numbers its engines for, such as "attention forward" or "fused convolution_forward"."""
+        if self.is_attention:
+            return "attention forward" if len(self.of_kind("matmul")) == 2 else "attention backward"
+        main = next((node for node in self.nodes if node.kind not in ("pointwise", "reduction")), self.nodes[0])
+        return main.kind if len(self.nodes) == 1 else f"fused {main.kind}"
+
     def used(self) -> list[int]:
         """The tensors that cuDNN is told about, with ragged offsets before the tensors that they serve."""
         ported = sorted({index for node in self.nodes for _, index in node.reads + node.writes})

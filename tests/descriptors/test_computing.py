@@ -269,7 +269,7 @@ def test_transform(handle):
         described(x).transform(handle, x, (described(y), y))
 
 
-@pytest.mark.parametrize("shape", [(2,), (5, 3), (1, 7, 1, 1), (4, 1, 2, 2)], ids=str)
+@pytest.mark.parametrize("shape", [(1,), (1, 1, 1), (2,), (5, 3), (1, 7, 1, 1), (4, 1, 2, 2)], ids=str)
 def test_transform_widens_shapes_that_are_both_channels_first_and_last(handle, shape):
     values = normal(np.random.default_rng(0), shape, "float32")
     narrow, wide = (dnn.TensorDescriptor(shape, dtype) for dtype in ("float32", "float64"))
@@ -278,7 +278,7 @@ def test_transform_widens_shapes_that_are_both_channels_first_and_last(handle, s
     assert np.array_equal(host(y), values)
 
 
-@pytest.mark.parametrize(("size", "alpha", "message"), [(1, 1, "a lone element"), (8, 0.1, "with alpha=1")])
+@pytest.mark.parametrize(("size", "alpha", "message"), [(1, 0.1, "with alpha=1"), (8, 0.1, "with alpha=1")])
 def test_transform_refuses_a_conversion_that_may_go_wrong(handle, size, alpha, message):
     narrow, wide = (dnn.TensorDescriptor((size,), dtype) for dtype in ("float32", "float64"))
     y = blank(wide.spec)

@@ -12,6 +12,8 @@ _IMAGES = ("BatchNorm", "Convolution", "ConvolutionTranspose", "GroupNorm", "Ins
 _ATTENTION = ("MultiHeadAttention", "ScaledDotProductAttention")
 _NORMS = ("GroupNorm", "InstanceNorm", "LayerNorm", "RMSNorm")
 _PRODUCTS = ("Convolution", "ConvolutionTranspose", "Linear", "Matmul")
+_TUNED = (*_ATTENTION, *_NORMS, *_PRODUCTS, "BatchNorm", "Pooling")  # these choose among engines when autotuned
+_HALF_TYPES = ("float16", "bfloat16")
 # These have the most options and routes, and get a second turn in each round.
 _ROUND = (*DRAW, "BatchNorm", "Convolution", "Elementwise", "Pooling", "ScaledDotProductAttention")
 
@@ -19,7 +21,7 @@ _ROUND = (*DRAW, "BatchNorm", "Convolution", "Elementwise", "Pooling", "ScaledDo
 def _compiles_much(operation, dtype):
     if operation in _NORMS:
         return dtype != "float64"
-    return operation in (*_ATTENTION, *_PRODUCTS) and dtype in ("float16", "bfloat16")
+    return operation in (*_ATTENTION, *_PRODUCTS) and dtype in _HALF_TYPES
 
 
 def _layout(rng, names):
@@ -41,7 +43,7 @@ def _arrangement(rng, names, usual):
 def batch(seed, number, operations=_ROUND, shallow=False):
     """The cases of one problem, as literals. They depend on nothing but the arguments."""
     rng, operation = random.Random(f"{seed}/{number}"), operations[number % len(operations)]
-    kind, dtype = getattr(dnn, operation), rng.choice(FLOATS + ["float16", "bfloat16"] * (operation in _ATTENTION))
+    kind, dtype = getattr(dnn, operation), rng.choice(FLOATS + [*_HALF_TYPES] * (operation in _ATTENTION))
     problem = DRAW[operation](rng, dtype)
     problem |= maybe(rng, 0.2 * (operation != "GridSample"), deterministic=True) | maybe(rng, 0.03, allow_copy=False)
     names = [name for name in kind._Inputs._fields if name in (*kind._Grads._fields, "running_mean", "running_var")]
@@ -56,6 +58,8 @@ def batch(seed, number, operations=_ROUND, shallow=False):
     for _ in range(arrangements):
         call = {"layouts": _arrangement(rng, names, usual)}
         call |= maybe(rng, 0.15 * (len(kind._Grads._fields) > 1), needs=(rng.choice(kind._Grads._fields[:2]),))
+        call |= maybe(rng, 0.4 * (operation in _TUNED and dtype != "float64"), engines=rng.randrange(1, 60))
+        call |= maybe(rng, 0.15 * (operation in _ATTENTION and dtype in _HALF_TYPES), engines="Ampere")
         for _ in range(repeats):
             common = {"operation": operation, "dtype": dtype, "problem": problem, "values": next(values)}
             routes = [*kind._route_names, *[None] * (len(kind._route_names) > 1 and rng.random() < 0.2)]

@@ -10,6 +10,7 @@ from tests.ops.reduce.cases import MODES as REDUCTIONS
 
 SMALL = (1, 1, 2, 3, 4, 5, 7, 8)
 CHANNELS = (1, 2, 3, 4, 5, 8, 8, 12, 16, 17, 32)
+HEAD_SIZES = (40, 64, 72, 128, 128, 136, 192, 200, 256, 256)
 LONG = (31, 33, 64, 127, 129, 256, 257, 1000, 1025, 2049, 4097)
 
 
@@ -198,12 +199,13 @@ def dot_product_attention(rng, dtype):
     heads, size = kv_heads * rng.choice([1, 1, 2, 3]), rng.choice([1, 8, 16, 20, 32, 64, 128])
     problem = {"batch": batch, "heads": heads, "kv_heads": kv_heads, "steps": steps, "keys": keys, "size": size}
     problem |= masking(rng) | maybe(rng, 0.2, v_size=rng.choice([8, 12, 32])) | maybe(rng, 0.15, softcap=1.5)
+    problem |= maybe(rng, 0.3, size=rng.choice(HEAD_SIZES), v_size=rng.choice(HEAD_SIZES))
     forms = ["full"] * 4 + ["lengths"] * 3 + ["ragged"] * 2
     kv_form = rng.choice([*forms, "paged"])
     q_form = rng.choice(forms) if kv_form == "paged" or rng.random() < 0.4 else kv_form
-    if rng.random() < 0.12 and not {q_form, kv_form} & {"ragged", "paged"}:  # v must be square to show the mask
-        keys = rng.choice([1, 8, 32, 32])
-        problem |= {"keys": keys, "v_size": keys, "dropout": 0.25, "seed": rng.randrange(2**40)}
+    if rng.random() < (0.4 if steps == 1 else 0.15) and not {q_form, kv_form} & {"ragged", "paged"}:
+        problem |= {"dropout": rng.choice([0.1, 0.25]), "seed": rng.randrange(2**40)}
+        problem["v_size"] = max(problem.get("v_size", size), keys // 8)  # each call shows the mask of so many keys
     elif q_form == kv_form == "full":
         problem[rng.choice(["batch", "steps", "keys"])] *= rng.random() > 0.1
     problem |= sequences(rng, "q", q_form, batch, steps) | sequences(rng, "kv", kv_form, batch, keys)
@@ -216,7 +218,7 @@ def dot_product_attention(rng, dtype):
     if not {q_form, kv_form} & {"ragged", "paged"}:
         for name in some(rng, ("bias", "mask")):
             leading = (rng.choice([1, problem[axis]]) for axis in ("batch", "heads", "steps"))
-            problem[name] = (*leading, rng.choice([1, *[problem["keys"]] * 4]))
+            problem[name] = (*leading, rng.choice([1, *[problem["keys"]] * 3]))
     return problem
 
 
@@ -226,6 +228,7 @@ def multi_head_attention(rng, dtype):
     problem = {"batch": batch, "steps": steps, "keys": keys, "heads": rng.randint(1, 3)}
     problem |= {name: rng.choice(sizes) for name in ("q_size", "k_size", "v_size", "qk_proj", "v_proj", "out_proj")}
     problem |= dict.fromkeys(some(rng, ("qk_proj", "v_proj", "out_proj"), 0.2))
+    problem |= maybe(rng, 0.15, qk_proj=rng.choice(HEAD_SIZES), v_proj=rng.choice(HEAD_SIZES))
     if problem["qk_proj"] is None:
         problem["k_size"] = problem["q_size"]
     axes = ["batch", "time"]

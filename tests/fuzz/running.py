@@ -1,11 +1,13 @@
 """Running one case on the GPU, and naming its outcome."""
 
+import contextlib
 import traceback
 
 import numpy as np
 
 import cudnn_py as dnn
 from cudnn_py.ops.base import planning
+from tests import engines
 from tests.fuzz import layouts
 from tests.fuzz.building import build
 from tests.fuzz.comparing import Judge
@@ -52,15 +54,17 @@ class _Trial:
     def _read_mask(self):
         """Dropout's mask is whatever the seed gives, so it is read off inputs for which it is the output."""
         case = self.case
-        if isinstance(case.op, dnn.Dropout):
-            probe, rate = {"x": np.ones_like(case.arrays["x"])}, case.op.rate
-        else:
-            probe, rate = {name: np.zeros_like(case.arrays[name]) for name in "qkv"}, case.op.dropout
-            probe["v"][...] = np.eye(probe["v"].shape[-1])
-        y = case.op(**self._upload(case.arrays | probe), **case.values)
-        kept = y._elements(y.block.numpy()) != 0  # its guard bands are read with those of the next call
+
+        def call(arrays):
+            y = case.op(**self._upload(arrays), **case.values)
+            return y._elements(y.block.numpy())  # its guard bands are read with those of the next call
+
+        if not isinstance(case.op, dnn.Dropout):
+            case.keep = case.read_mask(call)
+            return
+        kept, rate = call(case.arrays | {"x": np.ones_like(case.arrays["x"])}) != 0, case.op.rate
         case.keep = kept / (1 - rate)
-        if "x" in probe and abs(kept.sum() - (1 - rate) * kept.size) > 4 * kept.size**0.5:
+        if abs(kept.sum() - (1 - rate) * kept.size) > 4 * kept.size**0.5:
             self.findings.append((WRONG, "mask", f"{kept.sum()} of {kept.size} elements are kept"))
 
     def _inspect(self, results):
@@ -123,6 +127,16 @@ def _context_is_broken():
     return False
 
 
+def _on_its_engines(case, literal):
+    """`engines` is "Ampere" for attention as on that generation, or else the position of autotuning's choice."""
+    if (choice := literal.get("engines")) is None:
+        return contextlib.nullcontext()
+    if choice == "Ampere":
+        return engines.as_on_ampere()
+    case.with_options(autotune=True)
+    return engines.autotuned_to(choice)
+
+
 def run(literal):
     """A record with the `outcome`, and `findings` as (outcome, where, detail). After a `fatal` one, nothing runs."""
     trial, findings, fatal = None, [], False
@@ -132,7 +146,8 @@ def run(literal):
             return {"outcome": INAPPLICABLE, "findings": []}
         trial = _Trial(case, literal)
         findings = trial.findings
-        trial.run()
+        with _on_its_engines(case, literal):
+            trial.run()
     except (dnn.NoDeviceError, dnn.UnsupportedDeviceError, dnn.LibraryError) as error:
         return {"outcome": CRASH, "findings": [(CRASH, "starting", str(error))], "fatal": True, "hopeless": True}
     except Exception as error:

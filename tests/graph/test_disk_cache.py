@@ -12,6 +12,7 @@ from cudnn_py.graph import compiling, disk_cache, guards
 from cudnn_py.graph.engines import Filters, Search
 from cudnn_py.graph.store import Store
 from cudnn_py.loader.identity import build_identity
+from cudnn_py.plans import timing
 from tests.graph import cached, cases
 from tests.helpers import run_python
 
@@ -134,10 +135,10 @@ def test_a_hit_asks_no_heuristics_but_still_meets_the_guards(folder, monkeypatch
     assert not cached.builds(bench.check)
     assert dnn.cache_info().disk[:2] == (1, 1)
 
-    def refuse(*arguments):
+    def refuse(*arguments, **keywords):
         raise dnn.NotSupportedError("a known fault")
 
-    monkeypatch.setattr(guards, "refuse_faults", refuse)
+    monkeypatch.setattr(guards, "faulty_engines", refuse)
     with pytest.raises(dnn.NotSupportedError, match="a known fault"):
         cached.builds(bench.check)
 
@@ -148,10 +149,11 @@ def test_an_autotuned_choice_is_kept_with_or_without_its_code(folder, monkeypatc
         dnn.clear_cache()
         return bench.graph.build(autotune=True, exclude=["runtime_compilation"])
 
-    bench, handicaps, time, read = cases.make(CONVOLUTION), iter([1e6]), compiling._time, Store.read
-    monkeypatch.setattr(compiling, "_time", lambda *arguments: time(*arguments) + next(handicaps, 0))  # not the first
+    bench, handicaps, time, read = cases.make(CONVOLUTION), iter([1e6]), timing.milliseconds, Store.read
+    # The first engine must not win.
+    monkeypatch.setattr(timing, "milliseconds", lambda *arguments: time(*arguments) + next(handicaps, 0))
     chosen = build().engine
-    monkeypatch.setattr(compiling, "_time", lambda *arguments: pytest.fail("engines were timed again"))
+    monkeypatch.setattr(timing, "milliseconds", lambda *arguments: pytest.fail("engines were timed again"))
     plans = [build()]
     monkeypatch.setattr(Store, "read", lambda self, key: {**read(self, key), "compiled": None})
     plans.append(build())

@@ -3,7 +3,6 @@
 import pytest
 
 import cudnn_py as dnn
-from cudnn_py.graph import guards
 from tests.graph import cases
 from tests.graph.bench import Bench
 
@@ -24,10 +23,10 @@ def test_max_pool_backward_without_an_index(described, rank, layout):
 
 
 @pytest.mark.parametrize("mode", ["max", "avg"])
-def test_pooling_bfloat16_with_channels_last(described, mode):
+def test_pooling_bfloat16_with_channels_last_keeps_its_sound_engine(described, mode):
     b = Bench()
     b.expect(b.graph.resample(mode, b.normal((2, 8, 8, 8), "bfloat16", "channels_last")[0], 2), None, "bfloat16")
-    refused(b, described, "resample-bfloat16")
+    assert {engine.index for engine in b.graph.engines(described)} == {2}
 
 
 @pytest.mark.parametrize(("shape", "other"), [((2, 8, 16), (1, 8, 1)), ((2, 8, 4, 4), (1, 8, 1, 1))])
@@ -94,26 +93,3 @@ def test_own_sizes_outside_attention(described):
 
 def test_float32_matmul_needs_leave(described):
     refused(cases.make("matmul-float32-2-packed"), described, "matmul-tf32")
-
-
-def bfloat16_volume():
-    b = Bench()
-    cases.convolution(b, b.graph, "dx", "3d", "bfloat16", "packed")
-    return b
-
-
-@pytest.mark.parametrize(
-    ("fault", "make", "faulty", "sound"),
-    [
-        ("convolution-3d-bfloat16", bfloat16_volume, [(9, 8, 0), (9, 14, 2)], [(9, 7, 1), (9, 15, 0)]),
-        ("sdpa-9.10", lambda: cases.make("paged_attention"), [(9, 10, 0), (9, 10, 1)], [(9, 9, 0), (9, 10, 2)]),
-    ],
-)
-def test_faults_of_some_versions(fault, make, faulty, sound):
-    graph, harmless = make().graph._structure(), cases.make("matmul_bias_gelu").graph._structure()
-    for version in sound:
-        guards.refuse_faults(graph, (9, 0), False, version)
-    for version in faulty:
-        guards.refuse_faults(harmless, (9, 0), False, version)
-        with pytest.raises(dnn.NotSupportedError, match=f"'{fault}' of cuDNN 9.{version[1]}"):
-            guards.refuse_faults(graph, (9, 0), False, version)

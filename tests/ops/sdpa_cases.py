@@ -6,7 +6,7 @@ import numpy as np
 
 import cudnn_py as dnn
 from cudnn_py import reference
-from tests.helpers import TOLERANCE, host, normal
+from tests.helpers import TOLERANCE, host, normal, put
 from tests.ops.cases import Case
 
 INDICES = ("q_lengths", "kv_lengths", "q_offsets", "kv_offsets", "page_table")
@@ -28,6 +28,7 @@ OPTIONS = {
     "window, bottom right": {"window": (9, None), "causal": "bottom_right", **SHORT},
     "mask": {"mask": (2, 1, 40, 72)},
     "mask of keys": {"mask": (2, 1, 1, 72)},
+    "mask of queries": {"mask": (2, 4, 40, 1)},
     "bias": {"bias": (1, 4, 40, 72)},
     "bias, full, causal": {"bias": (2, 4, 40, 72), "causal": True},
     "bias, one for all": {"bias": (40, 72)},
@@ -100,6 +101,22 @@ class DotProductCase(Case):
 
     def expected_grads(self):
         return reference.scaled_dot_product_attention_backward(self.dy, **self.reference_arguments())._asdict()
+
+    def read_mask(self, call):
+        """Dropout's factors, from `call(arrays)`. With equal scores and one-hot values, the output shows the mask."""
+        probe = {name: np.zeros_like(self.arrays[name]) for name in "qkv"}
+        (*_, keys, width), blocks = probe["v"].shape, []
+        for start in range(0, keys, width):
+            probe["v"][...] = np.eye(keys, width, -start)
+            blocks.append(call(self.arrays | probe) != 0)
+        return np.concatenate(blocks, -1)[..., :keys] / (1 - self.op.dropout)
+
+    def with_its_mask(self, **values):
+        def call(arrays):
+            return host(self.op(**{name: put(array) for name, array in arrays.items()}, **self.values | values))
+
+        self.keep = self.read_mask(call)
+        return self
 
     def check_saved(self, saved):
         expected = reference.scaled_dot_product_attention(**self.reference_arguments()).lse

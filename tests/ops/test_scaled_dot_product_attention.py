@@ -1,5 +1,7 @@
 """Scaled dot-product attention on a GPU, against the reference."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -218,9 +220,7 @@ def test_nan_in_padding_never_matters(options, route, dtype):
     if options is RAGGED:
         q[-3:] = k[-3:] = v[-3:] = case.dy[-3:] = np.nan
     elif "page_table" in options:
-        k[0, :, 13:] = k[3, :, 3:] = k[4] = v[4] = np.nan
-        if route == "unfused" or q.shape[2] == 1:  # otherwise these must be finite: the fault "sdpa-page-tails"
-            v[0, :, 13:] = v[3, :, 3:] = np.nan
+        k[0, :, 13:] = k[3, :, 3:] = k[4] = v[0, :, 13:] = v[3, :, 3:] = v[4] = np.nan
     else:
         for i, (steps, keys) in enumerate(zip(options["q_lengths"], options["kv_lengths"], strict=True)):
             q[i, :, steps:] = case.dy[i, :, steps:] = k[i, :, keys:] = v[i, :, keys:] = np.nan
@@ -265,10 +265,7 @@ def test_unfused_on_long_axes(shape):
 
 
 def kept(case, seed):
-    """Dropout's factors. With equal scores and one-hot values, the output is the mask itself."""
-    q, k, v = (np.zeros_like(case.arrays[name]) for name in "qkv")
-    v[...] = np.eye(v.shape[-1])
-    return (host(case.op(put(q), put(k), put(v), **case.values | {"seed": seed})) != 0) / (1 - case.op.dropout)
+    return copy.copy(case).with_its_mask(seed=seed).keep
 
 
 @both_routes

@@ -85,7 +85,10 @@ def test_the_fused_engines_accept_each_option(described, options):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_some_route_takes_each_random_mix(described, seed):
-    assert accepted(random_case(seed, "float16")[0], described) is not False
+    case = random_case(seed, "float16")[0]
+    backward = case.op.plan_forward(**case.arrays, **case.values, device=described).plan_backward()
+    # Unfused attention multiplies with cuBLASLt, whose engine answers only where some GPU is present.
+    assert accepted(case, described) is (None if backward.route == "unfused" and why_no_gpu() else True)
 
 
 @pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2"])

@@ -90,7 +90,7 @@ def test_conversions_in_random_layouts(seed, narrow, wide):
 @pytest.mark.parametrize(("first", "second"), list(itertools.permutations(FLOATS, 2)))
 @pytest.mark.parametrize("shape", [(), (1, 1), (2,), (3, 1)], ids=str)
 def test_conversions_of_few_elements(shape, first, second):
-    """`cudnnTransformTensor` alone turns a single element into 0 on its way to float64."""
+    """`cudnnTransformTensor` turns a single element into 0 on its way to float64, unless its factors are doubles."""
     values = np.arange(3, 3 + math.prod(shape)).reshape(shape)
     for scale, add, shift in ((1, False, 0), (-2, True, 1)):
         source = Guarded(dnn.TensorSpec(shape, first), values, shift)

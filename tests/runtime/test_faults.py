@@ -4,17 +4,33 @@ import pytest
 
 import cudnn_py as dnn
 from cudnn_py.runtime import faults
+from cudnn_py.runtime.faults.fault import LATER
 from tests.helpers import ROOT
 
 
+def dotted(numbers):
+    return ".".join(map(str, numbers))
+
+
 def span(bounds):
-    return "all" if bounds is None else " to ".join(".".join(map(str, bound)) for bound in dict.fromkeys(bounds))
+    if bounds is None:
+        return "all"
+    first, last = bounds
+    if last == LATER or first == (9,):
+        return f"{dotted(first)} and later" if last == LATER else f"up to {dotted(last)}"
+    return " to ".join(dict.fromkeys(map(dotted, bounds)))
+
+
+def engines(own):
+    knobs = " or ".join(f"{knob}={value}" for knob, value in own.knobs)
+    text = f"{own.graph.replace('_', ' ')} {', '.join(map(str, own.marks))}" + f" with {knobs}" * bool(knobs)
+    return f"{text} ({span(own.versions)})" if own.versions else text
 
 
 def row(fault):
-    gpus = span(fault.capabilities).replace(" to 99.9", " and later")
-    cells = f"`{fault.name}`", span(fault.versions), gpus, fault.condition, fault.effect, fault.route, fault.evidence
-    return f"| {' | '.join(cells)} |"
+    versions = span(fault.versions) + (f", but not {dotted(fault.spared)}" if fault.spared else "")
+    where = f"`{fault.name}`", versions, span(fault.capabilities), "; ".join(map(engines, fault.engines))
+    return f"| {' | '.join((*where, fault.condition, fault.effect, fault.route, fault.evidence))} |"
 
 
 def test_the_manual_lists_the_table():
@@ -32,8 +48,8 @@ def test_names_are_unique():
     [
         ("sdpa-9.10", (9, 10, 1), (9, 0), True),
         ("sdpa-9.10", (9, 10, 2), (9, 0), False),
-        ("convolution-3d-bfloat16", (9, 7, 9), None, False),
-        ("convolution-3d-bfloat16", (9, 14, 7), None, True),
+        ("convolution-3d-half", (9, 7, 9), None, False),
+        ("convolution-3d-half", (9, 14, 7), None, True),
         ("matmul-tf32", (9, 19, 0), (7, 5), False),
         ("matmul-tf32", (9, 19, 0), (12, 0), True),
         ("sdpa-low-scores", (9, 99, 0), (8, 6), True),

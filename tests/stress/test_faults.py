@@ -11,7 +11,7 @@ import pytest
 
 import cudnn_py as dnn
 from cudnn_py.arrays import memory
-from cudnn_py.graph import compiling
+from cudnn_py.plans import timing
 from cudnn_py.runtime import breakage, cuda
 from tests.graph import cases
 from tests.helpers import captured, host, run_python
@@ -136,13 +136,13 @@ def test_jax_running_out_of_memory_for_a_result(jax, monkeypatch):
 
 @pytest.mark.gpu
 def test_autotuning_without_room_raises_and_caches_nothing(monkeypatch):
-    bench, timed, time = cases.make("convolution-y-plain-float32-packed"), [], compiling._time
+    bench, timed, time = cases.make("convolution-y-plain-float32-packed"), [], timing.milliseconds
     build = functools.partial(bench.graph.build, autotune=True, exclude=["runtime_compilation"])
     dnn.clear_cache()
     with monkeypatch.context() as patch, pytest.raises(dnn.OutOfMemoryError, match="which autotune needs"):
         patch.setattr(memory, "_allocate", lambda *_, real=memory._allocate: OURS.impossible(real))
         build()
-    monkeypatch.setattr(compiling, "_time", lambda *arguments: timed.append(0) or time(*arguments))
+    monkeypatch.setattr(timing, "milliseconds", lambda *arguments: timed.append(0) or time(*arguments))
     bench.check(build())
     assert len(timed) > 1
 

@@ -29,10 +29,8 @@ _WIDE_INDICES = (9, 3)  # the first version with engines for 2^31 elements and m
 
 
 def working_type(x: TensorSpec) -> DType:
-    """The type that cuDNN is given. The versions that get 3-D bfloat16 wrong are not trusted with float16 either."""
-    is_faulty = (
-        x.ndim == 5 and x.dtype.itemsize == 2 and faults.applies("convolution-3d-bfloat16", loader.load().version)
-    )
+    """The type that cuDNN is given."""
+    is_faulty = x.ndim == 5 and x.dtype.itemsize == 2 and faults.applies("convolution-3d-half", loader.load().version)
     return FLOAT32 if is_faulty else x.dtype
 
 

@@ -13,7 +13,7 @@ from cudnn_py.arrays.dtypes import FLOAT32
 from cudnn_py.arrays.spec import TensorSpec, packed
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.graph.builder import Graph
-from cudnn_py.graph.recording import record_graph
+from cudnn_py.graph.recording import Rehearsal, record_graph
 from cudnn_py.ops import casting
 from cudnn_py.ops.base.contract import Route
 from cudnn_py.ops.base.planning import plan_cache
@@ -45,8 +45,9 @@ class Fused(Route):
 
     name = "fused"
 
-    def __init__(self, settings: Settings, backward_fallback: Route | None) -> None:
+    def __init__(self, settings: Settings, backward_fallback: Route | None, *, forward_only: bool = False) -> None:
         self._settings, self.backward_fallback = settings, backward_fallback
+        self._must_rehearse = bool(settings.dropout) and not forward_only
 
     def forward(
         self, recorder: Recorder, inputs: AttentionInputs, output: Region, saved: AttentionSaved | None
@@ -69,6 +70,9 @@ class Fused(Route):
         self, recorder: Recorder, inputs: AttentionInputs, output: Region, saved: AttentionSaved | None, may_skip: bool
     ) -> None:
         limits.require_forward(self._settings, inputs, recorder.compute_capability)
+        if self._must_rehearse and inputs.page_table is None:
+            self._rehearse_backward(Rehearsal(recorder), inputs, output)
+            self._must_rehearse = False
         launch = _Launch(recorder, self._settings, inputs, backward=False)
         queries, regions = launch.queries, launch.regions
         clear = may_skip or not queries.is_full
@@ -85,6 +89,12 @@ class Fused(Route):
             if inputs.q.dtype.name in FP8:
                 regions |= _fp8_scales(recorder, inputs)
             launch.record(Pattern.forward)
+
+    def _rehearse_backward(self, recorder: Rehearsal, inputs: AttentionInputs, y: Region) -> None:
+        """No other route draws the same dropout mask, so forward must refuse whatever backward would."""
+        lse = recorder.scratch(packed(y.shape[:-1], FLOAT32), "lse")
+        grads = AttentionGrads(None, None, None, inputs.bias and inputs.bias.view(inputs.bias.shape))
+        self.backward(recorder, inputs, y, y, AttentionSaved(lse), grads)
 
     def backward(
         self,
@@ -103,12 +113,11 @@ class Fused(Route):
         dbias = grads.bias.with_rank(4) if grads.bias else None
         launch = _Launch(recorder, self._settings, inputs, backward=True, dbias=dbias)
         queries, keys, regions = launch.queries, launch.keys, launch.regions
-        y = operands.read(recorder, y)
+        y = operands.read(recorder, y, least=launch.v_size)
         lse = staging.readable(recorder, saved.lse, packed(saved.lse.shape, FLOAT32))
-        if "bias" in regions:  # a row that the bias hides entirely would make -inf minus -inf
-            flat, floored = lse.view((1, 1, 1, lse.size)), recorder.scratch(packed((1, 1, 1, lse.size), FLOAT32))
-            lse = Arithmetic(recorder).combine("max", flat, _LOWEST_LSE, out=floored).view(lse.shape)
-        regions |= queries.named("y", y) | queries.named("dy", operands.read(recorder, dy, like=y))
+        if inputs.bias or inputs.mask:
+            lse = _lse_for_backward(recorder, lse, launch.row_terms)
+        regions |= queries.named("y", y) | queries.named("dy", operands.read(recorder, dy, y, launch.v_size))
         regions |= queries.named("lse", lse.view((*lse.shape, 1)))
         regions["dots"] = recorder.scratch(packed((*regions["q"].shape[:3], 1), FLOAT32))
         may_skip = limits.may_skip(self._settings, inputs)
@@ -116,7 +125,8 @@ class Fused(Route):
             for name, side, gradient, given in zip(
                 ("dq", "dk", "dv"), (queries, keys, keys), grads, inputs, strict=False
             ):
-                place = operands.write(recorder, gradient, given, may_skip or not side.is_full)
+                least = launch.v_size if name == "dv" else 0
+                place = operands.write(recorder, gradient, given, may_skip or not side.is_full, least)
                 regions |= side.named(name, stack.enter_context(place))
             if dbias:
                 regions["dbias"] = stack.enter_context(_bias_gradient(recorder, dbias, regions["bias"]))
@@ -145,6 +155,38 @@ def _bias_gradient(recorder: Recorder, dbias: Region, bias: Region) -> Iterator[
         math.store(math.reduce("add", math.load(target), dbias.shape), dbias)
 
 
+def _score_terms(
+    recorder: Recorder, inputs: AttentionInputs, dbias: Region | None, deterministic: bool
+) -> list[Region]:
+    """The bias and the mask, each with a row for every query. The gradient of the bias needs them as one, in full.
+
+    Rows that repeat get a stride of 0, so a term takes memory for queries times keys only if it came that way.
+    """
+    dtype, extents = (inputs.bias or inputs.q).dtype, Extents.of(inputs)
+    terms = common.score_terms(recorder, inputs, dtype)
+    if dbias:  # at full size, the engines have no sum to take in an order of their own
+        outer = (extents.batch, extents.heads) if deterministic else dbias.shape[:2]
+        return [common.total(recorder, terms, dtype, (*outer, extents.steps, extents.keys))]
+    # A term that is the same for all queries and keys is written out along one of the two.
+    line = (1, 1, extents.steps, 1) if extents.steps > 1 else (1, 1, 1, extents.keys)
+    dense = (common.total(recorder, [term], dtype, line if term.shape[3] == 1 else (1, 1, 1, 1)) for term in terms)
+    return [x if x.shape[2] == extents.steps else _repeated(x, extents.steps) for x in dense]
+
+
+def _repeated(row: Region, steps: int) -> Region:
+    return row.view((*row.shape[:2], steps, row.shape[3]), (*row.strides[:2], 0, 1))
+
+
+def _lse_for_backward(recorder: Recorder, lse: Region, row_terms: list[Region]) -> Region:
+    """Finite for a row that is hidden entirely, which would make -inf minus -inf, and less the rows' own terms."""
+    math = Arithmetic(recorder, FLOAT32)
+    lse = math.combine("max", lse.view((1, 1, 1, lse.size)), _LOWEST_LSE).view(lse.shape)
+    for term in row_terms:
+        rows = lse.view((*lse.shape, 1))
+        math.combine("add", rows, math.load(term), (1, -1), rows)
+    return lse
+
+
 class _Launch:
     """The regions and the masks that forward and backward have in common."""
 
@@ -168,7 +210,9 @@ class _Launch:
             for side, total in (("q", extents.steps), ("kv", extents.keys))
         ]
         self._settings = settings = limits.simplified(settings, inputs)
-        q, k, v = (operands.read(recorder, region) for region in inputs[:3])
+        self.v_size = limits.v_size_for_backward(inputs, recorder.compute_capability) if backward else 0
+        q, k = operands.read(recorder, inputs.q), operands.read(recorder, inputs.k)
+        v = operands.read(recorder, inputs.v, least=self.v_size)
         self.regions = regions = queries.named("q", q) | keys.named("k", k) | keys.named("v", v)
         if inputs.page_table is None:
             regions["k"] = regions["k"].permute(_SWAP)
@@ -183,19 +227,19 @@ class _Launch:
         overhangs = queries.steps > keys.steps and (settings.window or settings.causal == "bottom_right")
         if partial or overhangs or not (queries.is_full and keys.is_full):
             regions["q_lengths"], regions["kv_lengths"] = queries.lengths(), keys.lengths()
-        dtype = (inputs.bias or inputs.q).dtype
-        if terms := common.score_terms(recorder, inputs, dtype):
-            outer: tuple[int, ...] = (1, 1)
-            if dbias:  # at full size, the engines have no sum to take in an order of their own
-                outer = (extents.batch, extents.heads) if settings.deterministic else dbias.shape[:2]
-            regions["bias"] = common.total(recorder, terms, dtype, (*outer, extents.steps, extents.keys))
+        terms = _score_terms(recorder, inputs, dbias, settings.deterministic)
+        # Ampere's backward takes no term that is the same for all of a row's keys, so such terms go into the lse.
+        self.row_terms = [term for term in terms if backward and not dbias and term.shape[3] == 1]
+        regions |= zip(("bias", "mask"), (term for term in terms if term not in self.row_terms), strict=False)
         if settings.dropout:
             pair = seeding.seed_and_offset(recorder, inputs.seed)
             regions["seed"], regions["offset"] = (operands.column(pair.narrow(0, i, 1)) for i in range(2))
         self._whole = {"k", "v"} if inputs.page_table is not None else set()
-        # The kernel for a single query leaves the keys' padding alone by itself, and is much faster at decoding.
-        decodes = queries.steps == 1 and not backward and "bias" not in regions and not keys.is_ragged
-        self._as_ragged = limits.reads_padding(inputs, recorder.compute_capability) and not decodes
+        # Ampere's kernel for a single query leaves the keys' padding alone by itself, and is much faster at decoding.
+        is_plain = not (backward or settings.dropout or "bias" in regions or keys.is_ragged or q.dtype.name in FP8)
+        decodes = queries.steps == 1 and is_plain
+        self._as_ragged = limits.pads_as_ragged(inputs, recorder.compute_capability) and not decodes
+        self._has_padding = limits.has_padding(inputs)
 
     def hide_keys_from_idle_queries(self) -> None:
         """The kernels for a single query ignore `q_lengths`, which are then 0 or 1."""
@@ -216,8 +260,14 @@ class _Launch:
                 vectors = {name: regions[name] for name in _VECTORS if name in regions and name not in self._whole}
                 regions = operands.even_offsets(self._recorder, vectors) | regions
             graph = _graph(build, self._settings, tuple((name, region.spec) for name, region in regions.items()))
-            deterministic, autotune = self._settings.deterministic, self._settings.autotune
-            record_graph(self._recorder, graph, regions, deterministic=deterministic, autotune=autotune)
+            record_graph(
+                self._recorder,
+                graph,
+                regions,
+                deterministic=self._settings.deterministic,
+                autotune=self._settings.autotune,
+                dirty_padding=self._has_padding,
+            )
 
 
 @functools.lru_cache(maxsize=64)  # other offsets are recorded anew, but mostly need the same graph

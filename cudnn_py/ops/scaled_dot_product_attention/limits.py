@@ -6,6 +6,7 @@ from typing import Any
 
 from cudnn_py import _foreign, loader
 from cudnn_py.errors import NotSupportedError
+from cudnn_py.graph.attention_guards import loses_keys
 from cudnn_py.ops.scaled_dot_product_attention.arguments import (
     FP8,
     AttentionInputs,
@@ -18,6 +19,8 @@ from cudnn_py.runtime import faults
 
 MAX_BATCH = 65535
 """A larger batch, or more heads, is accepted and then fails to launch."""
+_TRAIN_AS_AMPERE = (8, 12)  # the major compute capabilities whose only backward engine is Ampere's
+_SOUND_V_SIZE = 136
 
 
 def simplified(settings: Settings, inputs: AttentionInputs) -> Settings:
@@ -35,10 +38,33 @@ def simplified(settings: Settings, inputs: AttentionInputs) -> Settings:
     return settings
 
 
-def reads_padding(inputs: AttentionInputs, capability: tuple[int, int]) -> bool:
-    """Whether the engines would load padded steps along with real ones, unless they took the arrays as ragged."""
-    padded = inputs.q_lengths is not None or (inputs.kv_lengths is not None and inputs.page_table is None)
-    return padded and faults.applies("sdpa-padding", loader.load().version, capability)
+def has_padding(inputs: AttentionInputs) -> bool:
+    return inputs.q_lengths is not None or inputs.kv_lengths is not None
+
+
+def pads_as_ragged(inputs: AttentionInputs, capability: tuple[int, int]) -> bool:
+    """Whether to describe padded arrays as ragged ones, which keeps the newer engines from loading the padding.
+
+    Ampere's engines need no such help. They serve pages, and all lengths on compute capability 8 and 12, where ragged
+    batches have no backward. They do not take FP8.
+    """
+    is_paged = inputs.page_table is not None
+    if inputs.q.dtype.name not in FP8 and (is_paged or capability[0] in _TRAIN_AS_AMPERE):
+        return False
+    is_padded = inputs.q_lengths is not None if is_paged else has_padding(inputs)
+    return is_padded and faults.applies("sdpa-padding", loader.load().version, capability)
+
+
+def v_size_for_backward(inputs: AttentionInputs, capability: tuple[int, int]) -> int:
+    """The size that backward pads the vectors of `v` to."""
+    size, v_size = inputs.q.shape[-1], inputs.v.shape[-1]
+    is_ragged = _has_offsets(inputs) or pads_as_ragged(inputs, capability)
+    is_faulty = faults.applies("sdpa-ragged-head-sizes", loader.load().version, capability)
+    return _SOUND_V_SIZE if is_ragged and is_faulty and loses_keys(size, v_size) else int(v_size)
+
+
+def _has_offsets(inputs: AttentionInputs) -> bool:
+    return inputs.q_offsets is not None or inputs.kv_offsets is not None
 
 
 def may_skip(settings: Settings, inputs: AttentionInputs) -> bool:
@@ -74,8 +100,7 @@ def _needs(version: tuple[int, int, int], condition: object, what: str) -> None:
 def require_forward(settings: Settings, inputs: AttentionInputs, capability: tuple[int, int]) -> None:
     settings, (batch, heads, _, steps, keys) = simplified(settings, inputs), Extents.of(inputs)
     version, width = loader.load().version, max(inputs.q.shape[-1], inputs.v.shape[-1])
-    ragged = inputs.q_offsets is not None or inputs.kv_offsets is not None
-    biased, paged = inputs.bias or inputs.mask, inputs.page_table is not None
+    ragged, biased, paged = _has_offsets(inputs), inputs.bias or inputs.mask, inputs.page_table is not None
     bottom_right, left = settings.causal == "bottom_right", settings.window and settings.window[0] is not None
 
     _refuse_if(capability < (8, 0), f"fused attention needs compute capability 8.0, not {_foreign.dotted(capability)}")
@@ -87,7 +112,7 @@ def require_forward(settings: Settings, inputs: AttentionInputs, capability: tup
     )
     _needs((9, 5, 0), paged, "page_table")
     _needs((9, 6, 0), ragged, "a ragged batch")
-    _needs((9, 6, 0), reads_padding(inputs, capability), "ignoring the padding after q_lengths or kv_lengths")
+    _needs((9, 6, 0), pads_as_ragged(inputs, capability), "ignoring the padding after q_lengths or kv_lengths")
     _needs((9, 7, 0), paged and ragged, "page_table with q_offsets")
     _needs((9, 6, 0), bottom_right, "causal='bottom_right'")
     _needs((9, 10, 2), left and (biased or settings.dropout or settings.causal is not True), "this use of window")
@@ -120,22 +145,16 @@ def require_forward(settings: Settings, inputs: AttentionInputs, capability: tup
         )
         for name, size in (("q", inputs.q.shape[-1]), ("v", inputs.v.shape[-1])):
             _refuse_if(size % 16, f"{name} has a head size of {size}, but FP8 attention needs a multiple of 16")
-    if settings.dropout:  # no other route could give the same mask to backward
-        _require_trainable(settings, inputs, inputs.bias is not None, capability)
 
 
 def require_backward(settings: Settings, inputs: AttentionInputs, dbias: bool, capability: tuple[int, int]) -> None:
     require_forward(settings, inputs, capability)
-    _require_trainable(settings, inputs, dbias, capability)
     _needs((9, 5, 0), dbias, "the gradient of bias")
     _needs((9, 18, 0), settings.deterministic and capability[0] == 10, "deterministic=True on this GPU")
     _refuse_if(
         dbias and Extents.of(inputs).batch > MAX_BATCH,
         f"fused attention gives the gradient of bias for batches of up to {MAX_BATCH:,}",
     )
-
-
-def _require_trainable(settings: Settings, inputs: AttentionInputs, dbias: bool, capability: tuple[int, int]) -> None:
     _refuse_if(
         dbias and settings.softcap and faults.applies("sdpa-softcap-bias-gradient", loader.load().version, capability),
         "softcap is set, and with it fused attention is wrong when it also gives the gradient of bias",
@@ -147,8 +166,13 @@ def _require_trainable(settings: Settings, inputs: AttentionInputs, dbias: bool,
         "k has a single step, and with a bias or a mask that may hide it, fused attention's gradients are NaN",
     )
     _refuse_if(
-        inputs.q_offsets is not None and capability[0] in (8, 12),
+        inputs.q_offsets is not None and capability[0] in _TRAIN_AS_AMPERE,
         f"on compute capability {_foreign.dotted(capability)}, fused attention has no backward for q_offsets",
+    )
+    _refuse_if(
+        inputs.kv_offsets is not None and settings.deterministic and capability[0] in _TRAIN_AS_AMPERE,
+        f"on compute capability {_foreign.dotted(capability)}, fused attention has no deterministic backward for "
+        "kv_offsets",
     )
     width, most = max(inputs.q.shape[-1], inputs.v.shape[-1]), 256 if capability[0] == 9 else 128
     _refuse_if(width > most, f"the head size is {width}, but on this GPU fused attention trains up to {most}")

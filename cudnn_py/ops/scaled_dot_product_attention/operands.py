@@ -22,15 +22,21 @@ from cudnn_py.plans.region import Region
 _RULE = "fused attention needs each vector contiguous, and it and its address a multiple of 16 bytes"
 
 
-def _usable(region: Region) -> TensorSpec | None:
+def _usable(region: Region, least: int) -> TensorSpec | None:
     """None if the engines take the region as it is, or else the layout for a copy, with padded vectors."""
     unit, (*outer, width) = ALIGNMENT // region.dtype.itemsize, region.shape
+    padded = round_up(max(width, least), unit)
     rows = [stride for size, stride in zip(outer, region.strides, strict=False) if size != 1]
     ragged = len(outer) == 2  # its tokens must be outermost
-    fits = region.strides[-1] == 1 and width % unit == 0 and all(stride > 0 and stride % unit == 0 for stride in rows)
+    fits = region.strides[-1] == 1 and width == padded and all(stride > 0 and stride % unit == 0 for stride in rows)
     if fits and region.alignment == ALIGNMENT and not (ragged and rows != sorted(rows, reverse=True)):
         return None
-    return packed((*outer, round_up(width, unit)), region.dtype, None if ragged else memory_order(region.spec))
+    return packed((*outer, padded), region.dtype, None if ragged else memory_order(region.spec))
+
+
+def _stand_in(recorder: Recorder, region: Region, spec: TensorSpec, least: int) -> Region:
+    reason = _RULE if least <= region.shape[-1] else f"these head sizes are only right with v's padded to {least}"
+    return staging.stand_in(recorder, region, spec, reason)
 
 
 def _tidy(region: Region) -> Region:
@@ -46,14 +52,14 @@ def _tidy(region: Region) -> Region:
     return region.view(region.shape, strides)
 
 
-def read(recorder: Recorder, region: Region, like: Region | None = None) -> Region:
-    """Vectors that the engines can read, with the strides of `like` if that is given."""
-    spec = _usable(region)
+def read(recorder: Recorder, region: Region, like: Region | None = None, least: int = 0) -> Region:
+    """Vectors that the engines can read, of at least the size `least`. They get the strides of `like`, if given."""
+    spec = _usable(region, least)
     if like and (spec or moving_axes(region.spec) != moving_axes(like.spec)):
         spec = like.spec
     if spec is None:
         return _tidy(region)
-    staged = staging.stand_in(recorder, region, spec, _RULE)
+    staged = _stand_in(recorder, region, spec, least)
     if spec.shape != region.shape:
         staging.clear(recorder, staged)
     copying.copy(recorder, region, staged.view(region.shape, staged.strides))
@@ -61,11 +67,13 @@ def read(recorder: Recorder, region: Region, like: Region | None = None) -> Regi
 
 
 @contextmanager
-def write(recorder: Recorder, region: Region | None, shaped_as: Region, clear: bool) -> Iterator[Region]:
+def write(
+    recorder: Recorder, region: Region | None, shaped_as: Region, clear: bool, least: int = 0
+) -> Iterator[Region]:
     """A place for the engines to write what belongs in `region`. `clear` zeroes what they may skip."""
     region = region or recorder.scratch(packed(shaped_as.shape, shaped_as.dtype, memory_order(shaped_as.spec)))
-    spec = _usable(region)
-    target = region if spec is None else staging.stand_in(recorder, region, spec, _RULE)
+    spec = _usable(region, least)
+    target = region if spec is None else _stand_in(recorder, region, spec, least)
     if clear:
         staging.clear(recorder, target)
     yield _tidy(target)

@@ -68,8 +68,8 @@ class Pattern:
         if cap:
             inside = g.pointwise("div", scores, g.scalar(cap))
             scores = self._times(g.pointwise("tanh_fwd", inside), cap)
-        if bias := self._optional("bias"):
-            scores = g.pointwise("add", scores, bias)
+        for term in filter(None, map(self._optional, ("bias", "mask"))):
+            scores = g.pointwise("add", scores, term)
         return scores, inside
 
     def _masked(self, scores: GraphTensor) -> GraphTensor:

@@ -5,23 +5,32 @@ It is slow and quadratic in memory, but free of the fused kernels' limits.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from cudnn_py.descriptors.dropout import BlankDropout
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.ops.steps.arithmetic import Arithmetic
-from cudnn_py.plans import copying
+from cudnn_py.plans import copying, staging
 from cudnn_py.plans.region import Region
 
 _SCORES_AT_ONCE = 2**25
 _HIDDEN = -1e300  # the score of a hidden key; unlike -inf, it gives no NaN when a whole row has it
 _VISIBLE = -1e299
 
-Randomness: TypeAlias = BlankDropout | Callable[[Sequence[int]], Region]
-"""cuDNN's generator, or a function that gives dropout's next factors in a shape."""
+
+class Decisions(Protocol):
+    """Dropout's decisions, drawn beforehand."""
+
+    rate: float
+
+    def __call__(self, shape: Sequence[int]) -> Region:
+        """The next ones, as numbers that are above 0 for what is kept."""
+
+
+Randomness: TypeAlias = BlankDropout | Decisions
 
 
 class Visibility(NamedTuple):
@@ -188,7 +197,9 @@ class Attention:
 
 
 def _factors(math: Arithmetic, source: Randomness, shape: Sequence[int]) -> Region:
-    return math.dropout_factors(source, shape) if isinstance(source, BlankDropout) else source(shape)
+    """0 or 1 / (1 - rate). cuDNN's own factor has only float32's accuracy, so just its zeros are used."""
+    kept = math.dropout_factors(source, shape) if isinstance(source, BlankDropout) else source(shape)
+    return math.select(staging.filled(math.recorder, kept.spec, 1 / (1 - source.rate)), kept)
 
 
 def _grouped(x: Region, k: Region) -> Region:

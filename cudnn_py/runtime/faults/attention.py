@@ -1,6 +1,15 @@
 """The faults of fused attention and of the fixed-function multi-head attention."""
 
-from cudnn_py.runtime.faults.fault import ON_H100, Fault
+from cudnn_py.runtime.faults.fault import IN_FRONTEND, IN_PYTORCH, LATER, ON_H100, Engines, Fault
+
+_FORWARD, _BACKWARD = "attention forward", "attention backward"
+# Each generation of GPUs has an engine of its own. Ampere's, 1 in forward, also runs on the later ones.
+_AMPERE, _HOPPER, _CAPABILITY_12 = (1,), (2,), (4,)
+_CAPABILITY_10 = (3, 16)  # the second is for 10.7
+_AFTER_AMPERE = _HOPPER + _CAPABILITY_10 + _CAPABILITY_12
+_OLD_NUMBERS, _NEW_NUMBERS = ((9,), (9, 14)), ((9, 15), LATER)  # backward had forward's indices at first
+_ON_10 = (10, 0), (10, 9)
+_TO_AMPERE = "Graph and the operations pass over it, and take Ampere's engine"
 
 TABLE = (
     Fault(
@@ -51,7 +60,7 @@ TABLE = (
         condition="fused attention",
         effect="results cannot be trusted: NVIDIA's own frontend refuses these versions",
         route="No fused attention graph is given to them; use cuDNN 9.10.2 or later",
-        evidence="read in cudnn-frontend 1.35",
+        evidence=IN_FRONTEND,
         versions=((9, 10, 0), (9, 10, 1)),
     ),
     Fault(
@@ -59,16 +68,111 @@ TABLE = (
         condition="fused attention with a sliding window that is not causal, on more than 1,024 keys",
         effect="results cannot be trusted: NVIDIA's own frontend refuses this case",
         route="ScaledDotProductAttention takes its unfused route",
-        evidence="read in cudnn-frontend 1.35",
+        evidence=IN_FRONTEND,
         versions=((9, 14, 0), (9, 14, 0)),
+    ),
+    Fault(
+        name="sdpa-broadcast-bias",
+        condition="fused attention with a bias that has a size of 1 for several queries: "
+        "in backward, or with one value for each sequence or head",
+        effect="it succeeds with wrong values",
+        route="Graph refuses it; give that axis its full size and a stride of 0, as ScaledDotProductAttention does",
+    ),
+    Fault(
+        name="sdpa-decoding",
+        condition="fused attention with one query for each sequence",
+        effect="the output is corrupt",
+        route=_TO_AMPERE,
+        evidence=IN_PYTORCH,
+        versions=((9, 19), (9, 25, 0)),
+        spared=(9, 24, 1),
+        capabilities=((10, 0), (11, 9)),
+        engines=(Engines(_FORWARD, _CAPABILITY_10),),
+    ),
+    Fault(
+        name="sdpa-decoding-dropout",
+        condition="fused attention with dropout and one query for each sequence",
+        effect="the kernel for decoding faults",
+        route="Graph and the operations pass over that kernel, which is 35 in 9.19 and 2 in later releases",
+        engines=(Engines(_FORWARD, _AMPERE, (("kernel_cfg", 35), ("kernel_cfg", 2))),),
+    ),
+    Fault(
+        name="sdpa-decoding-pages",
+        condition="paged attention with one query for each sequence and a head size of over 64, "
+        "where q is ragged or has 17 or more heads for each of k",
+        effect="the output is wrong",
+        route=_TO_AMPERE,
+        evidence=IN_FRONTEND,
+        versions=((9, 28, 1), LATER),
+        capabilities=_ON_10,
+        engines=(Engines(_FORWARD, _CAPABILITY_10),),
+    ),
+    Fault(
+        name="sdpa-decoding-ragged-keys",
+        condition="fused attention with one query for each sequence, shared heads, and ragged keys beside a dense q",
+        effect="some sequences' outputs are wrong, or the kernel hangs",
+        route=_TO_AMPERE,
+        evidence=IN_FRONTEND,
+        versions=((9, 28, 1), LATER),
+        capabilities=_ON_10,
+        engines=(Engines(_FORWARD, _CAPABILITY_10),),
+    ),
+    Fault(
+        name="sdpa-dropout-rate",
+        condition="fused attention with a rate of dropout that is no multiple of 1/16",
+        effect="the rate is rounded to one, while the kept values are scaled by the rate as given",
+        route="Graph refuses it, and the attentions take their unfused routes, so choose a multiple of 1/16 for speed. "
+        "Masks drawn for other routes are made from draws at a rate of 1/2",
+        evidence=IN_PYTORCH,
+        capabilities=_ON_10,
     ),
     Fault(
         name="sdpa-dropout-repeats",
         condition="fused attention with dropout",
         effect="four queries among each eight share one mask, and offsets that are closer than 32 * batch * heads "
-        "share most of their numbers",
+        "share most of their numbers. PyTorch's cuDNN backend and NVIDIA's frontend have the same masks",
         route="Advance the seed rather than the offset. Masks drawn for other routes take one query of each four",
         evidence=ON_H100,
+    ),
+    Fault(
+        name="sdpa-empty-queries",
+        condition="fused attention on a ragged batch in which a sequence has no queries",
+        effect="the kernel meets an illegal instruction",
+        route=f"{_TO_AMPERE}, for every ragged batch",
+        evidence=IN_FRONTEND,
+        versions=((9,), (9, 25)),
+        capabilities=((12, 0), (12, 9)),
+        engines=(Engines(_FORWARD, _CAPABILITY_12),),
+    ),
+    Fault(
+        name="sdpa-float32-bias",
+        condition="fused attention on a half type with a float32 bias",
+        effect="the kernel reads from a misaligned address",
+        route="Graph and the operations pass over that configuration",
+        evidence=IN_FRONTEND,
+        versions=((9, 28), LATER),
+        capabilities=_ON_10,
+        engines=(Engines(_FORWARD, _CAPABILITY_10, (("tile_n", 1),)),),
+    ),
+    Fault(
+        name="sdpa-fp8-low-scores",
+        condition="FP8 attention with one query for each sequence, whose scores are all very low",
+        effect="the output is 0",
+        route="Graph and ScaledDotProductAttention pass over it. No other engine takes FP8, so use a half type",
+        evidence=IN_FRONTEND,
+        versions=((9, 21), (9, 25, 0)),
+        capabilities=_ON_10,
+        engines=(Engines(_FORWARD, _CAPABILITY_10),),
+    ),
+    Fault(
+        name="sdpa-fp8-split",
+        condition="FP8 attention with the keys split between blocks",
+        effect="the output is 16 to 28 times too large",
+        route="Graph and ScaledDotProductAttention pass over that configuration",
+        evidence=IN_FRONTEND,
+        versions=((9, 24), (9, 25)),
+        capabilities=_ON_10,
+        engines=(Engines(_FORWARD, _CAPABILITY_10, (("stream_k", 1),)),),
     ),
     Fault(
         name="sdpa-idle-query",
@@ -83,6 +187,15 @@ TABLE = (
         effect="the gradients are infinite or NaN",
         route="With a single key and a bias or a mask, ScaledDotProductAttention takes its unfused route",
         evidence=ON_H100,
+    ),
+    Fault(
+        name="sdpa-lone-row",
+        condition="fused attention backward with one sequence, one head and one query",
+        effect="planning kills the process",
+        route="Graph refuses it, and the attentions take another route",
+        evidence="measured with 9.26.0 and 9.28.1, planning for an A100, an H200 and a B200; 9.25.1 and 9.29.0 are "
+        "free of it",
+        versions=((9, 26), (9, 28)),
     ),
     Fault(
         name="sdpa-low-scores",
@@ -107,15 +220,44 @@ TABLE = (
         name="sdpa-padding",
         condition="fused attention with lengths on arrays that are not ragged",
         effect="NaN in the padding reaches real outputs and gradients",
-        route="ScaledDotProductAttention describes padded arrays as ragged ones",
-        evidence=ON_H100,
+        route="On compute capability 9 to 11, the attentions describe padded arrays as ragged ones. Elsewhere, and "
+        "for a single query, they take Ampere's engines. Graph cannot see the values, and leaves that to the caller",
+        evidence=f"{ON_H100}, where Ampere's engines are free of it",
+        engines=(
+            Engines(_FORWARD, _AFTER_AMPERE),
+            Engines(_BACKWARD, (2, 3), versions=_OLD_NUMBERS),
+            Engines(_BACKWARD, (5, 6), versions=_NEW_NUMBERS),
+        ),
     ),
     Fault(
         name="sdpa-page-tails",
-        condition="paged attention with several queries, and NaN in v past a sequence's end, in its last page",
+        condition="paged attention with NaN in v past a sequence's end, in its last page",
         effect="that sequence's output is NaN",
-        route="There is none: start a value cache as zeros, or any finite numbers",
+        route="ScaledDotProductAttention takes Ampere's engine, which is right. That has no FP8, so start an FP8 value "
+        "cache as zeros. Graph cannot see the values, and leaves that to the caller",
         evidence=ON_H100,
+        engines=(Engines(_FORWARD, _AFTER_AMPERE),),
+    ),
+    Fault(
+        name="sdpa-ragged-ampere",
+        condition="fused attention on a ragged batch",
+        effect="results cannot be trusted: NVIDIA's own frontend refuses this case",
+        route="Graph and the operations pass over it, and ScaledDotProductAttention takes its unfused route; "
+        "or use cuDNN 9.18.1 or later",
+        evidence=IN_FRONTEND,
+        versions=((9,), (9, 18, 0)),
+        capabilities=((8, 0), (8, 9)),
+        engines=(Engines(_FORWARD, _AMPERE),),
+    ),
+    Fault(
+        name="sdpa-ragged-head-sizes",
+        condition="fused attention backward on a ragged batch, with head sizes of 193 to 256 in q and 65 to 128 in v",
+        effect="half of the keys are left out, so the gradients are wrong",
+        route="The attentions pad v to a size of 136. Graph passes over that engine",
+        evidence=f"{ON_H100}; the bounds are {IN_FRONTEND}",
+        versions=((9,), (9, 25, 0)),
+        capabilities=((9, 0), (9, 0)),
+        engines=(Engines(_BACKWARD, (2,), versions=_OLD_NUMBERS), Engines(_BACKWARD, (6,), versions=_NEW_NUMBERS)),
     ),
     Fault(
         name="sdpa-softcap-bias-gradient",
@@ -123,5 +265,15 @@ TABLE = (
         effect="the gradient of q is wrong",
         route="ScaledDotProductAttention takes its unfused route",
         evidence=ON_H100,
+    ),
+    Fault(
+        name="sdpa-wide-values",
+        condition="fused attention with a head size of up to 128 in q, and of over 128 in v",
+        effect="the output is wrong",
+        route=_TO_AMPERE,
+        evidence=IN_FRONTEND,
+        versions=((9, 23, 1), (9, 28)),
+        capabilities=_ON_10,
+        engines=(Engines(_FORWARD, _CAPABILITY_10),),
     ),
 )

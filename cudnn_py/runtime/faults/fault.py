@@ -2,11 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 from cudnn_py import _foreign
 from cudnn_py.errors import NotSupportedError
+
+Bounds: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
+LATER = (99, 9)
+"""The upper bound of a range that has no known end."""
+
+ON_H100 = "measured on an H100 with 9.19.0"
+REPORTED = "reported by users of other bindings"
+IN_SOURCE = "read in the kernel source that 9.19.0 compiles at run time"
+IN_FRONTEND = "read in cudnn-frontend 1.35"
+IN_PYTORCH = "read in PyTorch 2.14"
+
+
+class Engines(NamedTuple):
+    """The engines that have a fault. cuDNN numbers them anew for each kind of graph, and in some releases."""
+
+    graph: str
+    """A kind of graph, as `Structure.kind` names it."""
+    marks: tuple[int | str, ...]
+    """Indices, or notes such as "winograd"."""
+    knobs: tuple[tuple[str, int], ...] = ()
+    """If given, the fault needs one of these knobs with its value. Where cuDNN chooses the knobs, it may have one."""
+    versions: Bounds | None = None
+    """The releases in which the indices mean these engines."""
+
+    def include(self, index: int, notes: Collection[str], knobs: Collection[tuple[str, int]]) -> bool:
+        has_knob = not self.knobs or not knobs or any(knob in knobs for knob in self.knobs)
+        return has_knob and any(mark == index or mark in notes for mark in self.marks)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,13 +47,22 @@ class Fault:
     route: str
     """What is done about it, or what the caller can do."""
     evidence: str = "measured on an H200 with 9.19.0"
-    versions: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+    versions: Bounds | None = None
     """The first and last that have it. (9, 14) stands for every 9.14.x."""
-    capabilities: tuple[tuple[int, int], tuple[int, int]] | None = None
+    spared: tuple[int, ...] | None = None
+    """A version between those that does not have it."""
+    capabilities: Bounds | None = None
     """The lowest and highest compute capability that have it."""
+    engines: tuple[Engines, ...] = ()
+    """Where other engines are right, the ones to pass over."""
 
     def applies(self, version: Sequence[int], compute_capability: Sequence[int] | None = None) -> bool:
-        return _between(version, self.versions) and _between(compute_capability, self.capabilities)
+        is_affected = _between(version, self.versions) and tuple(version) != self.spared
+        return is_affected and _between(compute_capability, self.capabilities)
+
+    def engines_for(self, graph: str, version: Sequence[int]) -> Engines | None:
+        """The faulty engines for that kind of graph, or None if the fault is not pinned to some."""
+        return next((own for own in self.engines if own.graph == graph and _between(version, own.versions)), None)
 
     def refusal(self, version: Sequence[int], subject: str) -> NotSupportedError:
         return NotSupportedError(
@@ -34,12 +71,7 @@ class Fault:
         )
 
 
-def _between(value: Sequence[int] | None, bounds: tuple[tuple[int, ...], tuple[int, ...]] | None) -> bool:
+def _between(value: Sequence[int] | None, bounds: Bounds | None) -> bool:
     return (
         value is None or bounds is None or (bounds[0] <= tuple(value) and tuple(value[: len(bounds[1])]) <= bounds[1])
     )
-
-
-ON_H100 = "measured on an H100 with 9.19.0"
-REPORTED = "reported by users of other bindings"
-IN_SOURCE = "read in the kernel source that 9.19.0 compiles at run time"

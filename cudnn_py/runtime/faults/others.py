@@ -1,6 +1,6 @@
 """The faults outside attention and convolution."""
 
-from cudnn_py.runtime.faults.fault import IN_SOURCE, ON_H100, REPORTED, Fault
+from cudnn_py.runtime.faults.fault import IN_FRONTEND, IN_SOURCE, LATER, ON_H100, REPORTED, Engines, Fault
 
 TABLE = (
     Fault(
@@ -27,7 +27,7 @@ TABLE = (
         condition="an array of one-byte booleans given as CUDNN_DATA_BOOLEAN",
         effect="it is taken to hold eight elements in each byte",
         route="Graph declares boolean inputs and outputs as int8",
-        evidence="read in cudnn-frontend 1.35",
+        evidence=IN_FRONTEND,
     ),
     Fault(
         name="ctc-certain",
@@ -94,7 +94,7 @@ TABLE = (
     Fault(
         name="matmul-own-sizes",
         condition="a matmul with each batch entry's own m, n or k, outside attention",
-        effect="cuBLASLt's engine ignores them",
+        effect="every engine ignores them",
         route="Graph refuses it; clear the padding of the operands instead",
         evidence=ON_H100,
     ),
@@ -103,7 +103,7 @@ TABLE = (
         condition="a matmul of float32 data",
         effect="every engine rounds it to TF32, for errors near 3e-4",
         route="Graph refuses it unless allow_tf32 is True; Linear and Matmul use a 1x1 convolution or float64",
-        capabilities=((8, 0), (99, 9)),
+        capabilities=((8, 0), LATER),
     ),
     Fault(
         name="max-pool-backward-no-index",
@@ -162,7 +162,7 @@ TABLE = (
         effect="it uses an instruction with errors near 5e-4",
         route="Graph refuses it; Activation computes them to float32's accuracy",
         evidence=IN_SOURCE,
-        capabilities=((7, 5), (99, 9)),
+        capabilities=((7, 5), LATER),
     ),
     Fault(
         name="pointwise-steep-relu",
@@ -203,8 +203,10 @@ TABLE = (
         name="resample-bfloat16",
         condition="a resample node on bfloat16 with channels last",
         effect="it writes past the end of its output",
-        route="Graph refuses it; Pooling takes its fixed-function route",
+        route="Graph passes over that engine, and refuses to fuse other nodes with such a one. "
+        "Pooling takes its fixed-function route",
         evidence=ON_H100,
+        engines=(Engines("resample_fwd", (3,)),),
     ),
     Fault(
         name="sampler-sizes",
@@ -228,18 +230,11 @@ TABLE = (
         evidence=ON_H100,
     ),
     Fault(
-        name="transform-conversion",
-        condition="cudnnTransformTensor from float32 to float64, with gaps in the target or a nonzero beta",
-        effect="it succeeds with wrong values, or with only float32's accuracy",
-        route="Types are converted only between equal, dense layouts",
-        evidence=ON_H100,
-    ),
-    Fault(
-        name="transform-lone-element",
-        condition="cudnnTransformTensor from another type to float64, on a single element",
-        effect="it succeeds, and the result is 0",
-        route="Operations convert it among four, and TensorDescriptor refuses the call",
-        evidence=ON_H100,
+        name="transform-factors",
+        condition="cudnnTransformTensor from another type to float64",
+        effect="the kernel for equal, dense layouts reads alpha and beta as floats, and those for a lone element, gaps "
+        "or another order of axes read doubles. With the wrong C type, it succeeds with wrong values",
+        route="Types are converted only between equal, dense layouts, with doubles for a lone element",
     ),
     Fault(
         name="transform-long-axes",

@@ -103,5 +103,5 @@ def test_only_the_faulty_engines_are_passed_over(name, dtype, ending, faulty, de
         return {engine.index for engine in graph_of(name, dtype, ending).engines(described, allow_tf32=True)}
 
     kept = offered()
-    monkeypatch.setattr(guards, "faulty_engines", lambda *_: {})
+    monkeypatch.setattr(guards, "faulty_engines", lambda *_, **__: {})
     assert kept and offered() - kept == faulty

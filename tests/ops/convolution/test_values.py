@@ -42,7 +42,7 @@ def test_geometries_on_tensor_cores(name):
 @pytest.mark.parametrize("faulty", [False, True])
 def test_bfloat16_in_3d_also_the_way_that_faulty_versions_take(faulty, monkeypatch):
     if faulty:
-        monkeypatch.setitem(faults.FAULTS, "convolution-3d-bfloat16", _for_every_version("convolution-3d-bfloat16"))
+        monkeypatch.setitem(faults.FAULTS, "convolution-3d-half", _for_every_version("convolution-3d-half"))
     GEOMETRIES["3-D"]("bfloat16", max_workspace=2**30 + faulty).check(**LAST)  # each has a plan of its own
 
 

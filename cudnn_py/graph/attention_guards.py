@@ -1,0 +1,125 @@
+"""Telling which of fused attention's known faults a graph meets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from cudnn_py.arrays.dtypes import FLOAT32
+from cudnn_py.arrays.spec import TensorSpec
+from cudnn_py.graph.structure import Node, Structure
+
+
+class _Attention(NamedTuple):
+    """What the faults depend on, as read from a graph's nodes."""
+
+    is_forward: bool
+    batch: int
+    heads: int
+    kv_heads: int
+    queries: int
+    size: int
+    v_size: int
+    is_fp8: bool
+    is_paged: bool
+    has_ragged_q: bool
+    has_ragged_k: bool
+    biases: list[TensorSpec]
+    keep_probability: float
+
+    @property
+    def decodes(self) -> bool:
+        return self.is_forward and self.queries == 1
+
+    @property
+    def is_ragged(self) -> bool:
+        return self.has_ragged_q or self.has_ragged_k
+
+
+def _read(graph: Structure) -> _Attention | None:
+    """None for a graph that is not made like attention, which no engine takes."""
+    products = graph.of_kind("matmul")
+    scores = next((node for node in products if _reaches_exp(graph, node)), None)
+    if scores is None or any(graph.tensors[index].spec.ndim != 4 for index in graph.used()):
+        return None
+    q, k = graph.operands(scores)[:2]
+    others = [graph.operands(node) for node in products if node is not scores]
+    is_forward = len(others) == 1
+    # Forward multiplies the weights by v. Backward multiplies dy, which is an input, by v's transpose.
+    v_sizes = [b.spec.shape[3 if is_forward else 2] for a, b, *_ in others if is_forward or a.role == "input"]
+    added = (tensor for node in graph.of_kind("pointwise") if node.mode == "add" for tensor in graph.operands(node))
+    options = (option for node in graph.of_kind("rng") if node.inner for option in node.inner.settings)
+    return _Attention(
+        is_forward=is_forward,
+        batch=q.spec.shape[0],
+        heads=q.spec.shape[1],
+        kv_heads=k.spec.shape[1],
+        queries=q.spec.shape[2],
+        size=q.spec.shape[3],
+        v_size=max(v_sizes, default=0),
+        is_fp8=q.spec.dtype.itemsize == 1,
+        is_paged=bool(graph.of_kind("paged_cache_load")),
+        has_ragged_q=q.offsets is not None,
+        has_ragged_k=k.offsets is not None,
+        biases=[tensor.spec for tensor in added if tensor.role == "input" and tensor.spec.dtype.kind != "i"],
+        keep_probability=next((option.value for option in options if option.attribute.endswith("probability")), 1),
+    )
+
+
+def _reaches_exp(graph: Structure, start: Node) -> bool:
+    """Whether the node's result goes into an exponential. The nodes are in an order in which they can run."""
+    reached = {index for _, index in start.writes}
+    for node in graph.nodes:
+        if any(index in reached for _, index in node.reads):
+            if node.mode == "exp":
+                return True
+            reached |= {index for _, index in node.writes}
+    return False
+
+
+def loses_keys(size: int, v_size: int) -> bool:
+    """Whether these head sizes have the fault "sdpa-ragged-head-sizes"."""
+    return 192 < size <= 256 and 64 < v_size <= 128
+
+
+def rounds_rate(probability: float) -> bool:
+    """Whether dropout at this rate, or at 1 minus it, has the fault "sdpa-dropout-rate"."""
+    return bool(probability * 16 % 1)
+
+
+def _broadcasts_bias(attention: _Attention) -> bool:
+    shapes = (bias.shape for bias in attention.biases if bias.size > 1 and bias.shape[2] < attention.queries)
+    return any(shape[3] == 1 or not attention.is_forward for shape in shapes)
+
+
+_CONDITIONS: dict[str, Callable[[_Attention], bool]] = {
+    "sdpa-broadcast-bias": _broadcasts_bias,
+    "sdpa-decoding": lambda a: a.decodes,
+    "sdpa-decoding-dropout": lambda a: a.decodes and a.keep_probability < 1,
+    "sdpa-decoding-pages": lambda a: (
+        a.decodes and a.is_paged and a.size > 64 and (a.has_ragged_q or a.heads >= 17 * a.kv_heads)
+    ),
+    "sdpa-decoding-ragged-keys": lambda a: a.decodes and a.heads > a.kv_heads and a.has_ragged_k and not a.has_ragged_q,
+    "sdpa-dropout-rate": lambda a: rounds_rate(a.keep_probability),
+    "sdpa-empty-queries": lambda a: a.is_forward and a.is_ragged and not a.is_fp8,
+    "sdpa-float32-bias": lambda a: a.is_forward and any(bias.dtype == FLOAT32 for bias in a.biases),
+    "sdpa-fp8-low-scores": lambda a: a.decodes and a.is_fp8,
+    "sdpa-fp8-split": lambda a: a.is_forward and a.is_fp8,
+    "sdpa-lone-row": lambda a: not a.is_forward and a.batch == a.heads == a.queries == 1,
+    "sdpa-ragged-ampere": lambda a: a.is_forward and a.is_ragged,
+    "sdpa-ragged-head-sizes": lambda a: not a.is_forward and a.is_ragged and loses_keys(a.size, a.v_size),
+    "sdpa-wide-values": lambda a: a.is_forward and a.size <= 128 < a.v_size,
+}
+# Ampere's engines, which are free of these, have no FP8.
+_WITH_DIRTY_PADDING: dict[str, Callable[[_Attention], bool]] = {
+    "sdpa-padding": lambda a: not (a.is_fp8 or a.is_paged or (a.has_ragged_q and a.has_ragged_k)),
+    "sdpa-page-tails": lambda a: a.is_paged and not a.is_fp8,
+}
+
+
+def faults_met(graph: Structure, dirty_padding: bool) -> list[str]:
+    """The names of the faults whose conditions the graph meets, on whatever GPU and cuDNN."""
+    if not graph.is_attention or (attention := _read(graph)) is None:
+        return []
+    conditions = _CONDITIONS | _WITH_DIRTY_PADDING if dirty_padding else _CONDITIONS
+    return [name for name, meets in conditions.items() if meets(attention)]
