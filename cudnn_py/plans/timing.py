@@ -17,7 +17,7 @@ _ROUNDS, _LAUNCHES = 3, 4
 _HOPELESS = 2
 """A candidate is dropped after one launch if that took this many times as long as the best so far."""
 _LONG = 20
-"""In milliseconds. A launch this long is timed well enough the first time."""
+"""In milliseconds. A launch this long is timed well enough by itself."""
 
 _Candidate = TypeVar("_Candidate")
 
@@ -49,7 +49,7 @@ def fastest(candidates: Sequence[_Candidate], plans_of: Callable[[_Candidate], S
 
 
 def milliseconds(plan: Plan, limit: float = math.inf) -> float:
-    """The best time of a launch on arrays of zeros. If the first takes over `limit`, or is long, it is the only one."""
+    """The best time of a launch on arrays of zeros. One that takes over `limit`, or is long, is not repeated."""
     signature = plan._signature
     arrays = {name: DeviceArray(spec, device=plan.device) for name, spec in signature.reads.items()}
     call = Call({**arrays, **signature.values, "seed": 0}, [*signature.values, "seed"])
@@ -70,4 +70,6 @@ def milliseconds(plan: Plan, limit: float = math.inf) -> float:
         first, loading = launch(1)
         if first - loading > limit or first - loading > max(_LONG, 10 * loading):
             return first
-        return min(launch(_LAUNCHES if first - loading < _LONG else 1)[0] for _ in range(_ROUNDS))
+        if first > _LONG and (second := launch(1)[0]) > _LONG:
+            return second
+        return min(launch(_LAUNCHES)[0] for _ in range(_ROUNDS))
