@@ -42,7 +42,8 @@ def _corners(shape: Sequence[int], grid: Array, align_corners: bool) -> Iterator
     """For each of the four pixels around a point: its index (n, y, x), whether it exists, its weight and its slope."""
     extents = np.array([shape[3], shape[2]])
     scale = (extents - align_corners) / 2
-    position = np.clip(grid * scale + (extents - 1) / 2, -2, extents + 1)
+    near = np.clip(grid, -4, 4)  # still outside, and the product cannot overflow
+    position = np.where(np.isinf(grid), -2, near * scale + (extents - 1) / 2)  # even where `scale` is 0
     for corner in np.array([(0, 0), (0, 1), (1, 0), (1, 1)]):
         pixel = np.floor(position) + corner
         inside = ((pixel >= 0) & (pixel < extents)).all(-1, keepdims=True)

@@ -60,3 +60,25 @@ def test_nan_reaches_only_the_points_beside_it(align_corners):
     expected = torch.nn.functional.grid_sample(torch.tensor(x), torch.tensor(grid), align_corners=align_corners)
     found = reference.grid_sample(x, grid, align_corners=align_corners)
     assert np.array_equal(np.isnan(found), expected.isnan()) and 0 < np.isnan(found).mean() < 0.2
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_an_infinite_coordinate_is_outside(axis, size, align_corners):
+    dy, x, grid = sampling(size)
+    grid[0, ..., axis], grid[1, ..., axis] = np.inf, -np.inf
+    assert not reference.grid_sample(x, grid, align_corners=align_corners).any()
+    assert not any(map(np.any, reference.grid_sample_backward(dy, x, grid, align_corners=align_corners)))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_huge_coordinate_is_like_a_large_one_in_pytorch(axis, size, align_corners):
+    torch, (_, x, grid) = pytest.importorskip("torch"), sampling(size)
+    grid[0, ..., axis], grid[1, ..., axis] = 100, -100
+    expected = torch.nn.functional.grid_sample(torch.tensor(x), torch.tensor(grid), align_corners=align_corners)
+    grid[..., axis] *= 1.7e306
+    assert np.allclose(reference.grid_sample(x, grid, align_corners=align_corners), expected, 0, 1e-13)
+    assert expected.any() == (align_corners and size[1 - axis] == 1)

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from cudnn_py.arrays.dtypes import compute_type
 from cudnn_py.arrays.spec import TensorSpec, packed
 from cudnn_py.descriptors.spatial_transformer import SpatialTransformerDescriptor, max_channels, max_points
@@ -147,8 +149,14 @@ class FixedFunction(Route):
     def _points(self, recorder: Recorder, grid: Region) -> Region:
         """The grid in cuDNN's coordinates."""
         math, points = Arithmetic(recorder, self._dtype), recorder.scratch(self._spec(grid))
-        scaled = self._rescale(recorder, staging.readable(recorder, grid, points.spec), points)
-        return math.combine("max", math.combine("min", scaled, _FAR, out=points), -_FAR, out=points)
+        given = staging.readable(recorder, grid, points.spec)
+        if all(self._factors):
+            return _clamp(math, self._rescale(recorder, given, points), _FAR, points)
+        # A factor of 0 puts every finite coordinate on the axis's one pixel. An infinite one must stay outside.
+        finite = _clamp(math, given, float(np.finfo(self._dtype).max), points)
+        infinite = math.combine("add", given, finite, (1, -1))
+        math.combine("add", self._rescale(recorder, finite, points), infinite, out=points)
+        return _clamp(math, points, _FAR, points)
 
     def _rescale(self, recorder: Recorder, grid: Region, out: Region) -> Region:
         """`out`, or `grid` itself if there is nothing to do."""
@@ -156,6 +164,10 @@ class FixedFunction(Route):
             return grid
         math = Arithmetic(recorder, self._dtype)
         return math.combine("mul", grid, math.constant(self._factors, (1, 1, 1, 2)), out=out)
+
+
+def _clamp(math: Arithmetic, x: Region, limit: float, out: Region) -> Region:
+    return math.combine("max", math.combine("min", x, limit, out=out), -limit, out=out)
 
 
 def _pair(region: Region) -> Tensor:

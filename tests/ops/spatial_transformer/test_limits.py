@@ -1,11 +1,12 @@
 """Affine grids and sampling at and past cuDNN's limits."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import cudnn_py as dnn
 from cudnn_py import reference
-from tests.helpers import assert_close, host, normal
+from tests.helpers import FLOATS, assert_close, host, normal
 from tests.ops.limits import periodic, sample
 from tests.ops.spatial_transformer.cases import AffineCase, SampleCase, points
 
@@ -64,8 +65,22 @@ def test_more_than_2_31_elements():
 
 
 @pytest.mark.parametrize("align_corners", [False, True])
-def test_points_far_outside_give_zeros(align_corners):
-    case = SampleCase(align_corners=align_corners)
-    case.arrays["grid"][:, :6, 0, 0] = case.arrays["grid"][:, 1:, 1, 1] = [1e5, -1e10, 3e38, -3e38, np.inf, -np.inf]
+@pytest.mark.parametrize("size", [(5, 6), (1, 5), (5, 1), (1, 1), (2, 2)], ids=str)
+@pytest.mark.parametrize(("dtype", "grid_dtype"), [*zip(FLOATS, FLOATS, strict=True), ("float16", "float32")])
+def test_huge_and_infinite_coordinates(dtype, grid_dtype, size, align_corners):
+    case = SampleCase(dtype, (2, 3, *size), (7, 7), grid_dtype, align_corners=align_corners)
+    grid = case.arrays["grid"]
+    largest = float(ml_dtypes.finfo(grid.dtype).max)
+    grid[:, 1:, :, 0] = np.array([1e4, -1e4, largest, -largest, np.inf, -np.inf])[:, None]
+    grid[:, :, 1:, 1] = grid[0, 1:, 0, 0]
+    grid[:, 0, :, 0] = grid[:, :, 0, 1] = 0.125
     y, grads = case.check()
-    assert not host(y)[:, :, :6, 0].any() and not host(grads.grid)[:, 1:, 1].any()
+    outside = np.isinf(grid) | ((abs(grid) > 1) & (np.array(size[::-1]) > align_corners))
+    assert np.array_equal(host(y).any(1), ~outside.any(-1))
+    assert not host(grads.grid)[outside.any(-1)].any()
+
+
+def test_an_infinity_along_an_axis_of_one_pixel_gives_zero():
+    x, grid = np.arange(1.0, 6.0).reshape(1, 1, 1, 5), np.array([[[(0, np.inf), (0, -np.inf), (0, 1e30)]]])
+    y = dnn.GridSample(align_corners=True)(dnn.asarray(x, "float32"), dnn.asarray(grid, "float32"))
+    assert y.numpy().ravel().tolist() == [0, 0, 3]
