@@ -8,15 +8,9 @@ from typing import Any, NamedTuple
 import cupy
 
 from cudnn_py.arrays.registry import register_array_type
-from cudnn_py.arrays.spec import TensorSpec, byte_range
-from cudnn_py.errors import BadParamError
+from cudnn_py.arrays.spec import TensorSpec, byte_range, from_byte_strides
 
-
-@functools.lru_cache(maxsize=4096)
-def _spec(shape: tuple[int, ...], dtype: Any, strides: tuple[int, ...]) -> TensorSpec:
-    if any(stride % dtype.itemsize for stride in strides):
-        raise BadParamError(f"its strides of {strides} bytes are not whole {dtype} elements")
-    return TensorSpec(shape, dtype, [stride // dtype.itemsize for stride in strides])
+_spec = functools.lru_cache(maxsize=4096)(from_byte_strides)
 
 
 def _describe(array: Any) -> tuple[int, TensorSpec, int]:

@@ -1,9 +1,8 @@
-"""DLPack and `__cuda_array_interface__`, through cuda.core."""
+"""DLPack, through cuda.core."""
 
 from __future__ import annotations
 
 import ctypes
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -44,9 +43,7 @@ def export(owner: object, pointer: int, spec: TensorSpec, max_version: tuple[int
 
 
 def is_on_gpu(array: Any) -> bool:
-    if hasattr(array, "__dlpack_device__"):
-        return array.__dlpack_device__()[0] in (CUDA, _CUDA_MANAGED)
-    return hasattr(array, "__cuda_array_interface__")
+    return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in (CUDA, _CUDA_MANAGED)
 
 
 def describe(array: Any, stream: int) -> tuple[int, TensorSpec, int, bool, object]:
@@ -55,34 +52,14 @@ def describe(array: Any, stream: int) -> tuple[int, TensorSpec, int, bool, objec
 
     cuda.driver()
     try:
-        with cuda.on_device(_device_of(array)):
+        with cuda.on_device(int(array.__dlpack_device__()[1])):
             if isinstance(array, StridedMemoryView):  # it has no stream, and cannot export bfloat16 or FP8
                 view = array
             else:
-                view = StridedMemoryView.from_any_interface(_mended(array), cuda.protocol_stream(stream))
+                view = StridedMemoryView.from_dlpack(array, cuda.protocol_stream(stream))
             if view.dtype is None:
                 raise BufferError("it has no dtype")
             spec = TensorSpec(view.shape, view.dtype, view.strides)
     except (BufferError, ValueError) as error:
         raise BadParamError(f"its {type(array).__name__} could not be read: {error}") from error
     return view.ptr, spec, view.device_id, not view.readonly, (array, view)
-
-
-def _mended(array: Any) -> Any:
-    """Numba reports a broadcast array as packed, and its default stream as 0, which the protocol forbids."""
-    if not getattr(array, "__cuda_ndarray__", False):
-        return array
-    interface = array.__cuda_array_interface__ | {"strides": tuple(array.strides)}
-    if interface.get("stream") is not None:
-        interface["stream"] = cuda.protocol_stream(int(interface["stream"]))
-    return SimpleNamespace(__cuda_array_interface__=interface)
-
-
-def _device_of(array: Any) -> int:
-    if hasattr(array, "__dlpack_device__"):
-        return int(array.__dlpack_device__()[1])
-    pointer = array.__cuda_array_interface__["data"][0]
-    if not pointer:
-        return cuda.resolve_device(None)
-    ordinal = cuda.driver().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-    return int(cuda.call("cuPointerGetAttribute", ordinal, pointer))

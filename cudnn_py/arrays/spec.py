@@ -93,6 +93,12 @@ def packed(shape: Sequence[Any], dtype: object, order: Sequence[int] | None = No
     return TensorSpec(shape, dtype, packed_strides(shape, order))
 
 
+def from_byte_strides(shape: Sequence[int], dtype: DType, strides: tuple[int, ...]) -> TensorSpec:
+    if any(stride % dtype.itemsize for stride in strides):
+        raise BadParamError(f"its strides of {strides} bytes are not whole {dtype} elements")
+    return TensorSpec(shape, dtype, [stride // dtype.itemsize for stride in strides])
+
+
 def image_order(rank: int, channels_last: bool) -> tuple[int, ...]:
     """The axes of (N, C, ...) from outermost to innermost."""
     return (0, *range(2, rank), 1) if channels_last else tuple(range(rank))

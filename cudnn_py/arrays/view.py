@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cudnn_py import _checks
-from cudnn_py.arrays import dlpack
+from cudnn_py.arrays import dlpack, interface
 from cudnn_py.arrays.device_array import DeviceArray, host_spec, upload
 from cudnn_py.arrays.dtypes import as_dtype
 from cudnn_py.arrays.registry import ArrayType, ImmutableType, array_type
@@ -46,21 +46,28 @@ def _on_host(name: str, array: object) -> BadParamError:
     return BadParamError(f"{name} is a host array ({kind}), but must be on a GPU; upload it with asarray()")
 
 
+def _protocol_reader(array: Any) -> Callable[[Any, int], tuple[int, TensorSpec, int, bool, object]] | None:
+    """For an array that a GPU can reach. Numba's managed and mapped arrays claim the CPU in DLPack."""
+    if dlpack.is_on_gpu(array):
+        return dlpack.describe
+    return None if interface.exporter(array) is None else interface.describe
+
+
 def view_of(name: str, array: Any, stream: int) -> View:
     """Read a device array. `stream` is made to wait for the producer of one that is known by a protocol."""
-    kind = array_type(type(array))
-    if kind is None and not dlpack.is_on_gpu(array):
+    kind = array_type(type(array)) or _protocol_reader(array)
+    if kind is None:
         if isinstance(array, list | tuple) or hasattr(array, "__array__") or hasattr(array, "__dlpack__"):
             raise _on_host(name, array)
         raise TypeError(f"{name} must be a CUDA array, not {type(array).__name__}")
     try:
-        if kind is None:
-            pointer, spec, device, writable, owner = dlpack.describe(array, stream)
-            view = View(pointer, spec, device, writable, None, owner)
-        elif isinstance(kind, ImmutableType):
+        if isinstance(kind, ImmutableType):
             view = View(*kind.read(array, stream), False, None, array)
-        else:
+        elif isinstance(kind, ArrayType):
             view = View(*kind.describe(array), kind.writable, kind, array)
+        else:
+            pointer, spec, device, writable, owner = kind(array, stream)
+            view = View(pointer, spec, device, writable, None, owner)
     except BadParamError as error:
         _checks.attribute(error, name)
         raise
@@ -73,7 +80,7 @@ def view_of(name: str, array: Any, stream: int) -> View:
 
 def is_device_array(value: Any) -> bool:
     kind = array_type(type(value))
-    return dlpack.is_on_gpu(value) if kind is None else kind.describe(value)[2] >= 0
+    return bool(_protocol_reader(value)) if kind is None else kind.describe(value)[2] >= 0
 
 
 def spec_of(name: str, array: Any) -> TensorSpec:
@@ -85,14 +92,14 @@ def spec_of(name: str, array: Any) -> TensorSpec:
             return host_spec(array)
         if kind := array_type(type(array)):
             return kind.describe(array)[1]
-    if dlpack.is_on_gpu(array):
+    if _protocol_reader(array):
         return view_of(name, array, cuda.DEFAULT_STREAM).spec
     raise TypeError(f"{name} must be an array or a TensorSpec, not {type(array).__name__}")
 
 
 def asarray(array: Any, dtype: object = None, *, device: int | None = None) -> DeviceArray | Any:
     """Upload a host array, converted to `dtype` if given. An array already on a GPU is returned as it is."""
-    if not is_device_array(array):
+    if isinstance(array, np.ndarray) or not is_device_array(array):
         return upload(array, dtype, device)
     view = view_of("array", array, cuda.DEFAULT_STREAM)
     if (dtype is not None and as_dtype(dtype) != view.spec.dtype) or device not in (None, view.device):

@@ -9,7 +9,7 @@ import itertools
 import numpy as np
 
 import cudnn_py as dnn
-from cudnn_py.arrays import memory, registry
+from cudnn_py.arrays import interface, memory, registry
 from cudnn_py.runtime import cuda
 
 SPEC, OP = dnn.TensorSpec((6, 8, 5, 3), "float32"), dnn.BatchNorm()
@@ -192,7 +192,8 @@ class Numba(_GivenStream):
 
     def break_order(self, side, monkeypatch, stray):
         if side == "producer":
-            monkeypatch.setattr(cuda, "protocol_stream", lambda stream: self.producer)
+            parse = interface.parse
+            monkeypatch.setattr(interface, "parse", lambda array: parse(array)._replace(stream=None))
         else:
             super().break_order(side, monkeypatch, stray)
 
