@@ -41,6 +41,8 @@ def _why_no_data(array: Any) -> str:
 def _describe(array: Any) -> tuple[int, TensorSpec, int]:
     if _why_no_data(array):
         return 0, TensorSpec(array.shape, array.dtype), NOWHERE
+    if jax.__version_info__ < (0, 7):  # `format` came with 0.6.2, and its `layout` with 0.7
+        raise NotSupportedError(f"JAX arrays need JAX 0.7 or later, and this is {jax.__version__}; upgrade it")
     order = getattr(array.format.layout, "major_to_minor", None)
     spec = packed(array.shape, array.dtype, order)
     kind, device = array.__dlpack_device__()

@@ -67,12 +67,12 @@ OWN = ArrayType(
     current_stream=lambda device: cuda.DEFAULT_STREAM,
 )
 
-_ADAPTERS = {
+_ADAPTERS = {  # by package and bare name, since the rest of a class's path changes between JAX's releases
     ("torch", "Tensor"): "torch_adapter",
     ("cupy", "ndarray"): "cupy_adapter",
     ("jax", "Array"): "jax_adapter",
     ("jax", "ShapeDtypeStruct"): "jax_adapter",
-    ("jax._src.core", "Tracer"): "jax_adapter",
+    ("jax", "Tracer"): "jax_adapter",
 }
 _registered: dict[type, ArrayType] = {DeviceArray: OWN}
 _resolved: dict[type, ArrayType | None] = {}
@@ -118,7 +118,8 @@ def array_type(cls: type) -> ArrayType | None:
     except KeyError:
         pass
     for base in cls.__mro__:
-        if base not in _registered and (adapter := _ADAPTERS.get((base.__module__, base.__name__))):
+        name = str(base.__module__).partition(".")[0], base.__name__.rpartition(".")[2]
+        if base not in _registered and (adapter := _ADAPTERS.get(name)):
             importlib.import_module(f"cudnn_py.arrays.{adapter}")
         if base in _registered:
             _registered[base].enlist(cls)

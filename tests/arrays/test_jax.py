@@ -42,6 +42,23 @@ def test_arrays_without_data_on_one_gpu_are_inferred_from_but_refused():
     run_python(script=script, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2")
 
 
+@pytest.mark.parametrize("array", ["jax.ShapeDtypeStruct((2, 3), 'float32')", "jax.numpy.ones((2, 3))"])
+def test_each_class_may_be_the_first_that_is_seen(array):
+    pytest.importorskip("jax")
+    script = f"import jax, cudnn_py as dnn; assert dnn.Softmax().infer({array}).shape == (2, 3)"
+    run_python(script=script, JAX_PLATFORMS="cpu")
+
+
+def test_an_older_jax_is_named(monkeypatch):
+    jax = pytest.importorskip("jax")
+    x = jax.numpy.ones((2, 3))
+    monkeypatch.setattr(jax, "__version_info__", (0, 6, 2))
+    for method in (dnn.Softmax(), dnn.Softmax().infer, dnn.asarray):
+        with pytest.raises(dnn.NotSupportedError, match=r"need JAX 0\.7 or later"):
+            method(x)
+    assert dnn.Softmax().infer(jax.ShapeDtypeStruct(x.shape, x.dtype)).shape == x.shape
+
+
 def test_a_result_in_any_order_of_axes_becomes_a_copy_of_jaxs_own():
     jax = pytest.importorskip("jax")
     from cudnn_py.arrays.jax_adapter import _as_stored, _transposed_copy
