@@ -10,8 +10,10 @@ import torch
 from torch.autograd import forward_ad
 
 from cudnn_py.errors import NotSupportedError
-from cudnn_py.torch import flags
+from cudnn_py.torch import flags, releases
 from cudnn_py.torch.kernels import Kernels
+
+releases.require_exact_strides()
 
 _library = torch.library.Library("cudnn_py", "DEF")
 # The results' strides follow the inputs', so a compiler must keep those as they were traced.

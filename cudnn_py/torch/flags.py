@@ -8,11 +8,15 @@ from __future__ import annotations
 
 import torch
 
+from cudnn_py.torch import releases
+
 SCHEMA = "bool deterministic, bool allow_tf32, bool autotune, bool warn_only"
 
 
 def __getattr__(name: str) -> tuple[bool, bool, bool, bool]:
     cudnn = torch.backends.cudnn
+    if not releases.HAS_FP32_PRECISION and name in ("convolution", "matmul"):
+        raise releases.too_old(f"cudnn_py.torch's {'attention' if name == 'matmul' else name}")
     if name == "convolution":
         allow_tf32, autotune = cudnn.conv.fp32_precision == "tf32", cudnn.benchmark
     elif name == "matmul":
