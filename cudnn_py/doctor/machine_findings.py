@@ -62,7 +62,8 @@ def of_driver(machine: Machine) -> Iterator[Finding]:
     elif supported and _OLDEST_CUDA <= supported[0] < machine.bindings_major:
         message = (
             f"cuda-bindings {machine.bindings_major} needs a driver for CUDA {machine.bindings_major}.0, and this "
-            f"driver supports {names.dotted(supported)}."
+            f"driver supports {names.dotted(supported)}. Calls that the driver lacks will fail, as autotune's timing "
+            "does before CUDA 12.8."
         )
         yield Finding("warning", "bindings-too-new", message, "Install the cuda-bindings for this driver.", bindings)
     if not machine.gpus and (machine.bindings_major is not None or machine.start_status != 0):

@@ -108,6 +108,16 @@ def test_bindings_newer_than_the_driver():
     assert (found.code, found.command) == ("bindings-too-new", 'pip install --upgrade "cuda-bindings==12.*"')
 
 
+def test_the_command_finds_bindings_newer_than_the_driver(examine):
+    (report,) = examine(
+        "import cuda.bindings as bindings; bindings.__version__ = '13.0.3'; from cudnn_py.runtime import cuda as ours;"
+        "ours.driver, ours.driver_version, ours.call = lambda: None, lambda: (12, 4), lambda name: 0; doctor()"
+    )
+    found = finding(report, "bindings-too-new")
+    assert "supports 12.4" in found.message and "autotune" in found.message
+    assert found.command == 'pip install --upgrade "cuda-bindings==12.*"'
+
+
 def test_no_bindings(examine):
     (report,) = examine("sys.modules['cuda.bindings'] = None; doctor()")
     assert finding(report, "no-bindings").command.startswith('pip install --upgrade "cuda-bindings==')
