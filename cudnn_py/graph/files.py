@@ -6,10 +6,13 @@ import contextlib
 import hashlib
 import json
 import os
+import stat
+import sys
 import uuid
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from cudnn_py import _checks
 from cudnn_py.errors import BadParamError, NotSupportedError
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -22,19 +25,45 @@ def _checksum(content: object) -> str:
 
 
 def write(path: PathLike, what: str, content: dict[str, Any]) -> None:
-    """A reader sees the old file or the new one, never a part of it."""
     document = {"format": f"cudnn_py {what}", "version": _VERSION, "sha256": _checksum(content), "content": content}
-    target = Path(path)
-    draft = target.parent / f"{target.name}.{uuid.uuid4().hex}"
+    data = json.dumps(document, indent=1, sort_keys=True).encode() + b"\n"
     try:
-        draft.write_text(json.dumps(document, indent=1, sort_keys=True) + "\n")
-        draft.replace(target)
+        _replace(Path(path), data)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise BadParamError(f"path is {os.fspath(path)!r}, which cannot be written: {cause}") from error
+
+
+def _replace(path: Path, data: bytes) -> None:
+    """Write through any links. A reader sees the old file or the new one, which keeps the old one's permissions."""
+    try:
+        old = path.stat()
+    except FileNotFoundError:
+        old = None
+    if old and not stat.S_ISREG(old.st_mode):  # a device or a pipe must stay what it is
+        path.write_bytes(data)
+        return
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".{uuid.uuid4().hex}.cudnn_py-draft")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if old else 0o666)) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if old:
+            _copy_permissions(old, draft)
+        draft.replace(target)
     finally:
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def _copy_permissions(old: os.stat_result, draft: Path) -> None:
+    if sys.platform != "win32":
+        for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+            with contextlib.suppress(OSError):  # only root may give a file away
+                os.chown(draft, owner, group)
+    draft.chmod(stat.S_IMODE(old.st_mode))
 
 
 def read(path: PathLike, what: str) -> Any:
@@ -47,9 +76,16 @@ def read(path: PathLike, what: str) -> Any:
         raise BadParamError(f"{subject} is damaged or is not a saved {what}; save it again") from None
     if not isinstance(document, dict) or document.get("format") != f"cudnn_py {what}":
         raise BadParamError(f"{subject} is not a saved {what}")
-    if document.get("version") != _VERSION:
+    version = document.get("version")
+    if not isinstance(version, int | float) or version < 1 or version % 1:
+        found = f"the {'string' if isinstance(version, str) else 'value'} {_checks.brief(version)}"
+        raise BadParamError(
+            f"{subject} is damaged: its format version is {'missing' if version is None else found}, "
+            f"but must be a number such as {_VERSION}; save it again"
+        )
+    if version != _VERSION:
         raise NotSupportedError(
-            f"{subject} has format version {document.get('version')}, but this cudnn_py reads {_VERSION}; upgrade it"
+            f"{subject} has format version {version}, but this cudnn_py reads {_VERSION}; upgrade it"
         )
     if document.get("sha256") != _checksum(document.get("content")):
         raise BadParamError(f"{subject} is damaged: its checksum does not match; save it again")
