@@ -7,13 +7,26 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from cudnn_py import _checks, loader
+from cudnn_py.errors import NotSupportedError
 from cudnn_py.graph import files
 from cudnn_py.graph.backend import BackendDescriptor
+from cudnn_py.loader.names import dotted
 from cudnn_py.runtime import cuda
 from cudnn_py.runtime.lane import default_handle
 from cudnn_py.runtime.support import check_support
 
 _WHAT = "GPU description"
+
+
+def can_describe() -> bool:
+    """Whether the loaded cuDNN can write and read descriptions."""
+    return loader.load().version >= (9, 8)
+
+
+def _require_descriptions() -> None:
+    if not can_describe():
+        version = dotted(loader.load().version)
+        raise NotSupportedError(f"a GPU description needs cuDNN 9.8 or later, and this is {version}; use a real GPU")
 
 
 @dataclass(frozen=True, repr=False, init=False)
@@ -42,6 +55,7 @@ class DeviceDescription:
         """Describe a GPU of this machine, by default the current one."""
         with _checks.within("DeviceDescription.of"):
             handle = default_handle(cuda.resolve_device(device))
+            _require_descriptions()
             with cuda.on_device(handle.device):
                 descriptor = BackendDescriptor("deviceprop", {"deviceprop_handle": handle})
             properties = json.loads(descriptor.get("deviceprop_json_representation", "char"))
@@ -70,6 +84,7 @@ class DeviceDescription:
         )
 
     def _descriptor(self) -> BackendDescriptor:
+        _require_descriptions()
         return BackendDescriptor("deviceprop", {"deviceprop_json_representation": self._properties})
 
     def __repr__(self) -> str:

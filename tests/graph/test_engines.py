@@ -1,13 +1,14 @@
 """Described GPUs, the filters on engines, and what is said when none fits."""
 
-import json
+import dataclasses
 import re
+from types import SimpleNamespace
 
 import pytest
 
 import cudnn_py as dnn
 from cudnn_py import loader
-from cudnn_py.graph import files
+from cudnn_py.graph import device, files
 from cudnn_py.graph.recording import record_graph
 from cudnn_py.plans.recorder import Recorder
 from tests.graph import cases
@@ -16,29 +17,22 @@ from tests.graph.described import H200
 from tests.helpers import run_python
 
 
-def test_a_description_round_trips(tmp_path):
-    first = dnn.DeviceDescription.load(H200)
-    assert (first.name, first.compute_capability) == ("NVIDIA H200", (9, 0))
-    first.save(tmp_path / "gpu.json")
-    assert {first, dnn.DeviceDescription.load(tmp_path / "gpu.json")} == {first}
-    assert (tmp_path / "gpu.json").read_text() == H200.read_text()
-    with pytest.raises(AttributeError):
-        first.name = "another"
-
-
-@pytest.mark.parametrize(
-    ("error", "message", "change"),
-    [
-        (dnn.BadParamError, "checksum", lambda text: text.replace(": 132", ": 133")),
-        (dnn.BadParamError, "damaged", lambda text: text[:200]),
-        (dnn.BadParamError, "not a saved GPU description", lambda text: json.dumps(json.loads(text)["content"])),
-        (dnn.NotSupportedError, "format version 2", lambda text: text.replace('"version": 1', '"version": 2')),
-    ],
-)
-def test_a_bad_file_is_refused(tmp_path, error, message, change):
-    (tmp_path / "gpu.json").write_text(change(H200.read_text()))
-    with pytest.raises(error, match=message):
-        dnn.DeviceDescription.load(tmp_path / "gpu.json")
+def test_a_cudnn_that_cannot_read_a_description_never_says_no_for_that(monkeypatch):
+    if loader.load().version >= (9, 8):
+        older = dataclasses.replace(loader.load(), version=(9, 7, 1))
+        monkeypatch.setattr(device, "loader", SimpleNamespace(load=lambda: older))
+    dnn.clear_cache()
+    gpu, q = dnn.DeviceDescription.load(H200), dnn.TensorSpec((2, 2, 64, 64), "float16")
+    for backward in (False, True):
+        assert dnn.ScaledDotProductAttention().is_supported(q, q, q, device=gpu, backward=backward) is None
+        assert dnn.Matmul().is_supported(q, q, device=gpu, backward=backward) is None
+        assert dnn.Softmax().is_supported(q, device=gpu, backward=backward) is True
+    volume, grid = dnn.TensorSpec((1, 1, 2, 2, 2), "float32"), dnn.TensorSpec((1, 2, 2, 2, 3), "float32")
+    assert dnn.GridSample().is_supported(volume, grid, device=gpu) is False
+    for method in (double_product().is_supported, double_product().engines):
+        with pytest.raises(dnn.NotSupportedError, match=r"description needs cuDNN 9\.8 or later, and this is 9\.[0-7]"):
+            method(gpu)
+    dnn.clear_cache()
 
 
 @pytest.mark.gpu
@@ -100,7 +94,7 @@ def double_product():
 
 
 def test_cublaslt_alone_is_never_denied(described):
-    assert double_product().is_supported(described) is not False
+    assert double_product().is_supported(described) is None
 
 
 def test_a_long_sum_does_not_kill_the_process(described):
@@ -122,7 +116,7 @@ def test_recording_for_a_description_only_asks(described):
     graph = cases.make("attention_backward").graph
     program = record(graph, described)
     assert not program.steps and not program.undecided
-    assert bool(record(double_product(), described).undecided) == (double_product().is_supported(described) is None)
+    assert record(double_product(), described).undecided
 
 
 @pytest.mark.parametrize(

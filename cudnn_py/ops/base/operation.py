@@ -10,7 +10,7 @@ from cudnn_py import _checks
 from cudnn_py.arrays.spec import TensorSpec
 from cudnn_py.arrays.view import is_device_array, spec_of, view_of
 from cudnn_py.errors import BadParamError, NotSupportedError
-from cudnn_py.graph.device import DeviceDescription
+from cudnn_py.graph.device import DeviceDescription, can_describe
 from cudnn_py.ops.base import naming, planning
 from cudnn_py.ops.base.calling import BACKWARD, FORWARD, OUTPUT, perform
 from cudnn_py.ops.base.contract import Definition, Specs
@@ -108,17 +108,21 @@ class Operation(Definition):
 
         `device` may describe a GPU that is not here. The answer is then None where only that GPU could tell.
         """
+        backward, is_refusal_final = _checks.flag("backward", backward), True
         try:
             if isinstance(device, DeviceDescription):
                 device._check_support()
+                if not can_describe():  # every graph will be refused unasked, so only the types and shapes can say no
+                    self._infer(inputs, keywords, backward)
+                    is_refusal_final = False
             plans: list[Plan]
-            if _checks.flag("backward", backward):
+            if backward:
                 forward = self._plan(ForwardPlan, inputs, keywords, device)
                 plans = [forward, forward.plan_backward()]
             else:
                 plans = [self._plan(OutputPlan, inputs, keywords, device)]
         except NotSupportedError:
-            return False
+            return False if is_refusal_final else None
         return None if any(plan._undecided for plan in plans) else True
 
     def _described(self, named: Mapping[str, Any]) -> Problem:
