@@ -35,14 +35,14 @@ class Planner(Checker):
             for name, spec in checker._fields(specs).items():
                 values = flat(checker._field(expected, name))
                 assert np.shape(values) == spec.shape and np.isfinite(values).all() and np.any(values), name
-        assert op.is_supported(**given, device=self.device, backward=True) is not False
+        assert op.is_supported(**given, device=self.device, backward=True) is True
         self.routes.append(op)
 
     def mask(self, op, like, seed):
         return like > 0
 
     def graph(self, graph, inputs, expected):
-        assert graph.is_supported(self.device) is not False
+        assert graph.is_supported(self.device) is True
         self.routes.append(graph)
 
 

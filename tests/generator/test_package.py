@@ -33,6 +33,7 @@ def run(code, *arguments):
 
 
 def test_every_recorded_name_is_exported(history):
+    assert history[max(history)].functions and history[max(history)].enums
     for api in history.values():
         assert api.functions.keys() <= c.PROTOTYPES.keys()
         assert api.names() - api.functions.keys() <= set(dir(c))
@@ -99,8 +100,8 @@ def test_host_and_device_pointers():
     assert parameters["devSeqLengthsQO"] == ("devSeqLengthsQO", ctypes.c_void_p, True, True)
     assert parameters["out"] == ("out", ctypes.c_void_p, False, False)
     every = [p for prototype in c.PROTOTYPES.values() for p in prototype.parameters]
-    assert all(p.device for p in every if re.match("dev[A-Z]", p.name))
-    assert not any(p.device for p in every if re.match("host[A-Z]", p.name))
+    assert {p.device for p in every if re.match("dev[A-Z]", p.name)} == {True}
+    assert {p.device for p in every if re.match("host[A-Z]", p.name)} == {False}
 
 
 def test_a_callback_can_read_past_the_first_nul():

@@ -62,7 +62,7 @@ def test_reporting_and_clearing(folder, described):
     dnn.clear_cache()
     before, x = dnn.cache_info(), dnn.TensorSpec((8, 16), "float32")
     for _ in range(2):
-        assert dnn.Softmax().is_supported(x, device=described) is not False
+        assert dnn.Softmax().is_supported(x, device=described) is True
     compiling._kernels.put("key", object())
     disk_cache.current().write("key", "value")
     info = dnn.cache_info()

@@ -107,6 +107,7 @@ def test_the_dll_reader_agrees_with_objdump(site):
 def test_broken_windows_wheels(as_windows, site, tmp_path):
     files = sorted((site / "nvidia/cudnn/bin").glob("*.dll"))
     (info,) = site.glob("nvidia_cudnn_*.dist-info")
+    assert files
     for index, (broken, size) in enumerate((file, size) for file in files for size in (None, 1, 200, 50_000)):
         folder = tmp_path / str(index) / "nvidia/cudnn/bin"
         folder.mkdir(parents=True)

@@ -97,6 +97,7 @@ def test_the_script_takes_those_options(arguments):
 def test_pytest_takes_those_options_and_finds_those_tests():
     usage = run_python("-m", "pytest", "--help", str(ROOT / "tests"))
     sources = "".join(f"{path}\n{path.read_text('utf-8')}" for path in (ROOT / "tests").rglob("test_*.py"))
+    assert PYTEST
     for arguments in PYTEST:
         for option, value in zip(arguments, [*arguments[1:], ""], strict=True):
             if option.startswith("-"):

@@ -31,17 +31,22 @@ def test_the_readme_links_to_every_page():
     assert set((ROOT / "docs").glob("*.md")) <= linked
 
 
-@each_page
-def test_paths_in_the_checkout(page):
+def found_in_pages(pattern):
+    """With the page of each. The pattern must still match the manual's style."""
+    found = [(page.name, match) for page in PAGES for match in re.findall(pattern, prose(page))]
+    assert found
+    return found
+
+
+def test_paths_in_the_checkout():
     """A path starts at the top of the checkout, or at that of the package."""
-    for path in re.findall(r"`((?:[\w.]+/)+(?:\w+\.(?:py|pyi|txt|json|toml|md))?)`", prose(page)):
+    for page, path in found_in_pages(r"`((?:[\w.]+/)+(?:\w+\.(?:py|pyi|txt|json|toml|md))?)`"):
         tops = [top for top in (ROOT, ROOT / "cudnn_py") if (top / path.partition("/")[0]).is_dir()]
         is_made_later = path.startswith(("build/", ".venv/"))
-        assert is_made_later or not tops or any((top / path).exists() for top in tops), path
+        assert is_made_later or not tops or any((top / path).exists() for top in tops), (page, path)
 
 
-@each_page
-def test_keywords_of_public_calls(page):
-    for name, arguments in re.findall(r"`(?:dnn\.)?(\w+)\(([^`]*)\)`", prose(page)):
-        if name in dnn.__all__ and (keywords := set(re.findall(r"(\w+)=", arguments))):
-            assert keywords <= set(inspect.signature(getattr(dnn, name)).parameters), f"{name}({arguments})"
+def test_keywords_of_public_calls():
+    for page, (name, arguments) in found_in_pages(rf"`(?:dnn\.)?({'|'.join(dnn.__all__)})\(([^`]*=[^`]*)\)`"):
+        keywords = set(re.findall(r"(\w+)=", arguments))
+        assert keywords <= set(inspect.signature(getattr(dnn, name)).parameters), (page, name, arguments)

@@ -37,6 +37,12 @@ SAMPLES = {  # the options and the inputs' shapes, where the defaults on IMAGES 
     "RNN": ({"input_size": 8, "hidden_size": 8}, [(4, 2, 8)]),
     "ScaledDotProductAttention": ({}, [HEADS] * 3),
 }
+NEED_CUBLASLT = {  # these multiply in float64, for which a described GPU gets no answer
+    "CTCLoss": ["float64"],
+    "Linear": ["float64"],
+    "Matmul": ["float64"],
+    "ScaledDotProductAttention": ["float64", "float32"],
+}
 
 
 def modes(name, cell):
@@ -67,6 +73,7 @@ def problem(name, mode, dtype):
 
 def cells(row):
     name = row[0].strip("`")
+    assert HEADER[2:] and modes(name, row[1])
     for column, expected in zip(HEADER[2:], row[2:], strict=True):
         for dtype in ["float8_e4m3fn", "float8_e5m2"] if column == "FP8" else [column]:
             for mode in modes(name, row[1]):
@@ -101,12 +108,13 @@ def test_infer_takes_the_types_that_are_listed(row):
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: " ".join(row[:2]))
 def test_the_types_that_are_listed_have_a_route(described, row):
     for expected, op, inputs, keywords in cells(row):
-        for backward, wanted in ((False, expected != "no"), (True, expected == "yes")):
+        yes = None if inputs[0].dtype.name in NEED_CUBLASLT.get(type(op).__name__, ()) else True
+        for backward, is_listed in ((False, expected != "no"), (True, expected == "yes")):
             try:
                 answer = op.is_supported(*inputs, **keywords, device=described, backward=backward)
             except dnn.BadParamError:
                 answer = False
-            assert (answer is not False) == wanted, (op, inputs, backward)
+            assert answer is (yes if is_listed else False), (op, inputs, backward)
 
 
 def half(*shape):

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import inspect
 import math
 import numbers
@@ -20,6 +21,7 @@ import cudnn_ctypes as c
 import cudnn_py as dnn
 from cudnn_py import _checks, _foreign
 from cudnn_py.graph import attributes
+from cudnn_py.graph import names as graph_names
 from tests.helpers import why_no_gpu
 from tests.stress.calls import CALLS, NODES, RESULTS
 from tests.stress.values import ANYTHING, INTEGERS, NUMBERS, ODD, neighbours
@@ -116,18 +118,46 @@ def kinds_of_parameter():
     return {(p.ctype, p.const): p for prototype in c.PROTOTYPES.values() for p in prototype.parameters}.values()
 
 
-def test_raw_passes_no_integer_that_c_would_misread():
+def accepted(convert, values):
+    """Each value that is not refused, with what it becomes."""
+    found = []
+    for value in values:
+        with contextlib.suppress(dnn.CudnnError, TypeError):
+            found.append((value, convert(value)))
+    return found
+
+
+def held_by(ctype):
+    """Those of INTEGERS that a C integer or address keeps whole."""
+    return [value for value in INTEGERS if (ctype(value).value or 0) == value]
+
+
+def test_raw_passes_every_integer_that_c_can_read_and_no_other():
+    disguised = np.array(2**32 + 2), types.SimpleNamespace(_as_parameter_=2**64 + 2)
+    values, seen = (*ODD, *disguised, *([number, 1] for number in NUMBERS)), set()
     for parameter in kinds_of_parameter():
-        disguised = np.array(2**32 + 2), types.SimpleNamespace(_as_parameter_=2**64 + 2)
-        for value in (*ODD, *disguised, *([number, 1] for number in NUMBERS)):
-            with contextlib.suppress(dnn.CudnnError, TypeError):
-                converted = _foreign._argument(parameter, value)
-                assert arrives_whole(parameter.ctype, value, converted), (parameter, _checks.brief(value))
+        ctype, passed = parameter.ctype, accepted(functools.partial(_foreign._argument, parameter), values)
+        for value, converted in passed:
+            assert arrives_whole(ctype, value, converted), (parameter, _checks.brief(value))
+        integers = [value for value, _ in passed if type(value) is int]
+        if issubclass(ctype, ctypes._Pointer):
+            assert integers == held_by(ctypes.c_void_p), parameter
+        elif getattr(ctype, "_type_", None) in set("bBhHiIlLqQP"):
+            assert integers == held_by(ctype), parameter
+        seen |= {ctype} if passed else set()
+    assert seen >= {ctypes.c_int, ctypes.c_size_t, ctypes.c_double, ctypes.c_void_p, ctypes.POINTER(ctypes.c_int)}
 
 
 @pytest.mark.parametrize("kind", [kind for kind in attributes._C_TYPES if kind not in ("char", "boolean")])
 def test_backend_attributes_are_encoded_whole(kind):
-    for value in (*INTEGERS, 1e300):
-        with contextlib.suppress(dnn.CudnnError, TypeError):
-            (found,) = attributes.decode(kind, attributes.encode(kind, [value]), 1)
-            assert math.isclose(found, value, rel_tol=1e-6) if isinstance(found, float) else (found or 0) == value
+    passed = accepted(lambda value: attributes.encode(kind, [value]), (*INTEGERS, 1e300))
+    for value, encoded in passed:
+        (found,) = attributes.decode(kind, encoded, 1)
+        assert math.isclose(found, value, rel_tol=1e-6) if isinstance(found, float) else (found or 0) == value
+    values = [value for value, _ in passed]
+    if kind in ("float", "double"):
+        assert values == [value for value in INTEGERS if abs(value) < 2**100] + [1e300] * (kind == "double")
+    elif enum := attributes._ENUMS.get(kind):
+        assert values == [n for n in held_by(ctypes.c_int) if n >= 0 and not graph_names.too_new(enum(n))]
+    else:
+        assert values == held_by(ctypes.c_int64 if kind == "fraction" else attributes._C_TYPES[kind])

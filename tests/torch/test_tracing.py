@@ -75,12 +75,15 @@ def test_each_case_plans_and_its_reserve_has_room(case, described):
         specs = {
             k: dnn.TensorSpec(v.shape, v.dtype, v.stride()) if torch.is_tensor(v) else v for k, v in inputs.items()
         }
-        assert op.is_supported(**specs, device=described, backward=True) is not False
+        # These multiply in float64, for which a described GPU gets no answer.
+        needs_cublaslt = case.dtype.itemsize > {"scaled_dot_product_attention": 2, "ctc_loss": 4}.get(case.function, 8)
+        assert op.is_supported(**specs, device=described, backward=True) is (None if needs_cublaslt else True)
         if case.function == "max_pool2d" or (case.function == "multi_head_attention" and case.dtype.itemsize == 2):
             room = kernels.fake_forward(*arguments)[1]
             assert op.plan_forward(**specs, device=described).saved.reserve.size <= room.numel()
+        return "checked"
 
-    kernels._run(check, arguments)
+    assert kernels._run(check, arguments) == "checked"
 
 
 @each(CASES)

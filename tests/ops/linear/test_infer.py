@@ -107,7 +107,7 @@ def test_padding_and_summing_in_a_wider_type_count_as_copies(described):
 def test_float64_has_no_exact_gelu(described):
     inputs = specs("float64", (8, 8), (8, 8))
     assert dnn.Linear(activation="gelu").is_supported(*inputs, device=described) is False
-    assert dnn.Linear(activation="gelu_tanh").is_supported(*inputs, device=described, backward=True) is not False
+    assert dnn.Linear(activation="gelu_tanh").is_supported(*inputs, device=described, backward=True) is None
 
 
 def test_symbolic_sizes_stay_symbolic():

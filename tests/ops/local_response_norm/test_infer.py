@@ -64,7 +64,7 @@ def test_wrong_inputs(x, message):
 def test_the_graphs_serve_only_within_their_limits(described):
     for options in ENDS_OF_THE_GRAPHS:
         op = dnn.LocalResponseNorm(**{"size": 5} | options, route="graph")
-        assert op.is_supported(spec((2, 21, 3)), device=described, backward=True) is not False
+        assert op.is_supported(spec((2, 21, 3)), device=described, backward=True) is True
     for options in BEYOND_THE_GRAPHS:
         assert routes(spec((2, 8, 3)), **options) == ["unfused"]
     assert routes(spec((2, 8, 3), "float64")) == ["unfused"]
