@@ -72,8 +72,8 @@ def read(path: PathLike, what: str) -> Any:
         document = json.loads(Path(path).read_bytes())
     except OSError as error:
         raise BadParamError(f"{subject} cannot be read: {error.strerror}") from error
-    except (ValueError, RecursionError):
-        raise BadParamError(f"{subject} is damaged or is not a saved {what}; save it again") from None
+    except (ValueError, RecursionError) as error:
+        raise BadParamError(f"{subject} is damaged or is not a saved {what} ({error}); save it again") from None
     if not isinstance(document, dict) or document.get("format") != f"cudnn_py {what}":
         raise BadParamError(f"{subject} is not a saved {what}")
     version = document.get("version")

@@ -32,7 +32,7 @@ def with_version(version):
     ("error", "message", "change"),
     [
         (dnn.BadParamError, "checksum", lambda text: text.replace(": 132", ": 133")),
-        (dnn.BadParamError, "damaged", lambda text: text[:200]),
+        (dnn.BadParamError, r"damaged .* line \d+", lambda text: text[:200]),
         (dnn.BadParamError, "not a saved GPU description", lambda text: json.dumps(json.loads(text)["content"])),
         (dnn.NotSupportedError, "format version 2", with_version("2")),
         (dnn.BadParamError, "version is the string '1', but must be a number", with_version('"1"')),
