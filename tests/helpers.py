@@ -32,6 +32,11 @@ def why_no_gpu():
     return None
 
 
+def cublaslt_answer():
+    """What `is_supported` says of a float64 product on a described GPU. Its engine answers only beside a real one."""
+    return None if why_no_gpu() else True
+
+
 def normal(rng, shape, dtype, scale=1.0):
     return np.asarray(rng.standard_normal(shape) * scale).astype(as_dtype(dtype))
 

@@ -14,7 +14,7 @@ from cudnn_py.plans.recorder import Recorder
 from tests.graph import cases
 from tests.graph.bench import Bench
 from tests.graph.described import H200
-from tests.helpers import run_python
+from tests.helpers import cublaslt_answer, run_python
 
 
 def test_a_cudnn_that_cannot_read_a_description_never_says_no_for_that(monkeypatch):
@@ -94,7 +94,7 @@ def double_product():
 
 
 def test_cublaslt_alone_is_never_denied(described):
-    assert double_product().is_supported(described) is None
+    assert double_product().is_supported(described) is cublaslt_answer()
 
 
 def test_a_long_sum_does_not_kill_the_process(described):
@@ -116,7 +116,7 @@ def test_recording_for_a_description_only_asks(described):
     graph = cases.make("attention_backward").graph
     program = record(graph, described)
     assert not program.steps and not program.undecided
-    assert record(double_product(), described).undecided
+    assert bool(record(double_product(), described).undecided) == (cublaslt_answer() is None)
 
 
 @pytest.mark.parametrize(

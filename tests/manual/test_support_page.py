@@ -14,7 +14,7 @@ from cudnn_py.ops.base.operation import Operation
 from cudnn_py.ops.base.planning import plan_cache
 from cudnn_py.ops.scaled_dot_product_attention import limits
 from tests.graph.described import H200
-from tests.helpers import ROOT
+from tests.helpers import ROOT, cublaslt_answer
 from tests.manual.pages import table
 
 PAGE = ROOT / "docs/support.md"
@@ -37,7 +37,7 @@ SAMPLES = {  # the options and the inputs' shapes, where the defaults on IMAGES 
     "RNN": ({"input_size": 8, "hidden_size": 8}, [(4, 2, 8)]),
     "ScaledDotProductAttention": ({}, [HEADS] * 3),
 }
-NEED_CUBLASLT = {  # these multiply in float64, for which a described GPU gets no answer
+NEED_CUBLASLT = {  # these multiply in float64
     "CTCLoss": ["float64"],
     "Linear": ["float64"],
     "Matmul": ["float64"],
@@ -108,7 +108,7 @@ def test_infer_takes_the_types_that_are_listed(row):
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: " ".join(row[:2]))
 def test_the_types_that_are_listed_have_a_route(described, row):
     for expected, op, inputs, keywords in cells(row):
-        yes = None if inputs[0].dtype.name in NEED_CUBLASLT.get(type(op).__name__, ()) else True
+        yes = cublaslt_answer() if inputs[0].dtype.name in NEED_CUBLASLT.get(type(op).__name__, ()) else True
         for backward, is_listed in ((False, expected != "no"), (True, expected == "yes")):
             try:
                 answer = op.is_supported(*inputs, **keywords, device=described, backward=backward)

@@ -5,6 +5,7 @@ import inspect
 import pytest
 
 import cudnn_py as dnn
+from tests.helpers import cublaslt_answer
 from tests.torch.cases import CASES, Calls, Model, batch_for_model, differentiable, each, functional, ours, torch
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
@@ -75,9 +76,10 @@ def test_each_case_plans_and_its_reserve_has_room(case, described):
         specs = {
             k: dnn.TensorSpec(v.shape, v.dtype, v.stride()) if torch.is_tensor(v) else v for k, v in inputs.items()
         }
-        # These multiply in float64, for which a described GPU gets no answer.
+        # Past these widths, they multiply in float64.
         needs_cublaslt = case.dtype.itemsize > {"scaled_dot_product_attention": 2, "ctc_loss": 4}.get(case.function, 8)
-        assert op.is_supported(**specs, device=described, backward=True) is (None if needs_cublaslt else True)
+        answer = op.is_supported(**specs, device=described, backward=True)
+        assert answer is (cublaslt_answer() if needs_cublaslt else True)
         if case.function == "max_pool2d" or (case.function == "multi_head_attention" and case.dtype.itemsize == 2):
             room = kernels.fake_forward(*arguments)[1]
             assert op.plan_forward(**specs, device=described).saved.reserve.size <= room.numel()

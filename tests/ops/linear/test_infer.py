@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import cudnn_py as dnn
 from cudnn_py import TensorSpec
-from tests.helpers import FLOATS
+from tests.helpers import FLOATS, cublaslt_answer
 from tests.ops.linear.cases import SHAPES
 from tests.ops.test_infer import f32, routes
 
@@ -107,7 +107,8 @@ def test_padding_and_summing_in_a_wider_type_count_as_copies(described):
 def test_float64_has_no_exact_gelu(described):
     inputs = specs("float64", (8, 8), (8, 8))
     assert dnn.Linear(activation="gelu").is_supported(*inputs, device=described) is False
-    assert dnn.Linear(activation="gelu_tanh").is_supported(*inputs, device=described, backward=True) is None
+    answer = dnn.Linear(activation="gelu_tanh").is_supported(*inputs, device=described, backward=True)
+    assert answer is cublaslt_answer()
 
 
 def test_symbolic_sizes_stay_symbolic():
