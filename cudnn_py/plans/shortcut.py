@@ -39,12 +39,17 @@ def read(values: Iterable[Any], key: list[Any], arrays: list[Any], addresses: li
         elif isinstance(value, (tuple, list)):
             key += list, len(value)
             read(value, key, arrays, addresses)
-        elif isinstance(value, (np.ndarray, np.integer)) and value.dtype.kind in "iu" and value.size <= _HOST_VALUES:
+        elif _is_plain_numpy(value) and value.dtype.kind in "iu" and value.size <= _HOST_VALUES:
             key += np.ndarray, value.dtype.str, value.shape, value.tobytes()
         elif array_type(type(value)) and type(value) in readers:  # the first of its class
             read((value,), key, arrays, addresses)
         else:
             raise LookupError
+
+
+def _is_plain_numpy(value: object) -> bool:
+    """A subclass of NumPy's array may be a device array, as Numba's managed ones are."""
+    return type(value) is np.ndarray or isinstance(value, np.integer)
 
 
 class Place(int):

@@ -82,7 +82,18 @@ def is_started() -> bool:
 
 def call(name: str, *arguments: object) -> Any:
     """Call a driver function, and return its one result if it has one."""
-    result = getattr(driver(), name)(*arguments)
+    try:
+        result = getattr(driver(), name)(*arguments)
+    except RuntimeError as error:  # how cuda-bindings reports a function that the driver lacks
+        from cuda.bindings import __version__ as bindings
+
+        major, minor = driver_version()
+        if major >= int(bindings.partition(".")[0]):
+            raise
+        raise NotInitializedError(
+            f"cuda-bindings {bindings} cannot call {name}, since this driver supports only CUDA {major}.{minor}.\n"
+            f'  Install the cuda-bindings for this driver: pip install --upgrade "cuda-bindings=={major}.*"'
+        ) from error
     if result[0]:
         raise _failure(name, result[0])
     return result[1] if len(result) > 1 else None

@@ -1,9 +1,12 @@
 import itertools
+import types
 
 import numpy as np
 import pytest
 
+import cudnn_py as dnn
 from cudnn_py.errors import BadParamError, UnsupportedDeviceError
+from cudnn_py.runtime import cuda
 from cudnn_py.runtime.support import best_fit, check_support
 
 
@@ -156,3 +159,15 @@ def test_wrong_argument_is_named(name, value, kind):
     arguments = {"cudnn_version": (9, 12, 0), "compute_capability": (9, 0), "cuda_major": 12}
     with pytest.raises(kind, match=name):
         check_support(**arguments | {name: value})
+
+
+@pytest.mark.parametrize(("supported", "kind"), [(12040, dnn.NotInitializedError), (13000, RuntimeError)])
+def test_bindings_newer_than_the_driver_are_named(monkeypatch, supported, kind):
+    def lacking(*events):
+        raise RuntimeError('Function "cuEventElapsedTime_v2" not found')
+
+    driver = types.SimpleNamespace(cuEventElapsedTime=lacking, cuDriverGetVersion=lambda: (0, supported))
+    monkeypatch.setattr(cuda, "driver", lambda: driver)
+    monkeypatch.setattr("cuda.bindings.__version__", "13.0.3")
+    with pytest.raises(kind, match="not found" if kind is RuntimeError else r"(?s)13.0.3 .* 12.4.*bindings==12"):
+        cuda.call("cuEventElapsedTime", None, None)
