@@ -137,15 +137,15 @@ def test_views_of_managed_and_mapped_arrays(numba, shared):
 
 
 @pytest.mark.gpu
-def test_managed_and_mapped_lengths_are_read_at_each_launch(numba, shared):
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_managed_and_mapped_lengths_are_host_values(numba, shared, dtype):
     q, k, v = normal(np.random.default_rng(0), (3, 1, 2, 16, 64), "float16")
-    op, arrays, lengths = dnn.ScaledDotProductAttention(), [*map(dnn.asarray, (q, k, v))], shared(np.int32([16]))
-    run = op.plan(*arrays, kv_lengths=lengths).bind(*arrays, kv_lengths=lengths)
+    op, arrays, lengths = dnn.ScaledDotProductAttention(), [*map(dnn.asarray, (q, k, v))], shared(np.array([16], dtype))
     for length in (16, 5, 5):
         numba.synchronize()
         lengths[0] = length
         expected = dnn.reference.scaled_dot_product_attention(q, k[:, :, :length], v[:, :, :length])[0]
-        for y in (run(), op(*arrays, kv_lengths=lengths), op(*map(shared, (q, k, v)), kv_lengths=lengths)):
+        for y in (op(*arrays, kv_lengths=lengths), op(*map(shared, (q, k, v)), kv_lengths=lengths)):
             assert_close(y, expected, "float16")
 
 

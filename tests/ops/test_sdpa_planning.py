@@ -7,7 +7,7 @@ import pytest
 import cudnn_py as dnn
 from cudnn_py import TensorSpec, loader
 from cudnn_py.ops.scaled_dot_product_attention import limits
-from tests.helpers import strides_for, why_no_gpu
+from tests.helpers import cublaslt_answer, strides_for
 from tests.ops.cases import AttentionCase, BatchNormCase
 from tests.ops.sdpa_cases import OPTIONS, DotProductCase, random_case
 
@@ -87,8 +87,7 @@ def test_the_fused_engines_accept_each_option(described, options):
 def test_some_route_takes_each_random_mix(described, seed):
     case = random_case(seed, "float16")[0]
     backward = case.op.plan_forward(**case.arrays, **case.values, device=described).plan_backward()
-    # Unfused attention multiplies with cuBLASLt, whose engine answers only where some GPU is present.
-    assert accepted(case, described) is (None if backward.route == "unfused" and why_no_gpu() else True)
+    assert accepted(case, described) is (cublaslt_answer() if backward.route == "unfused" else True)
 
 
 @pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2"])
@@ -101,7 +100,7 @@ def test_the_fused_engines_accept_fp8(described, dtype):
 
 
 def test_other_operations_answer_for_a_described_gpu(described):
-    matmul = None if why_no_gpu() else True  # cuBLASLt's engine answers only where some GPU is present
+    matmul = cublaslt_answer()
     for case, expected in ((BatchNormCase(), True), (AttentionCase(), True), (DotProductCase("float64"), matmul)):
         assert case.op.is_supported(**case.arrays, device=described, backward=True) is expected
     assert dnn.BatchNorm().is_supported(TensorSpec((2**20, 2**12), "float16"), device=described) is False
