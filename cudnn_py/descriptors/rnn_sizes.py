@@ -115,4 +115,9 @@ class RNNSizes(NamedTuple):
 
     @property
     def weight_count(self) -> int:
-        return sum(math.prod(weight.shape) for weight in self.weights.values())
+        """That of `weights`, without listing every layer. All after the first are alike."""
+        first, two = (
+            sum(math.prod(weight.shape) for weight in self._replace(num_layers=layers).weights.values())
+            for layers in (1, 2)
+        )
+        return first + (self.num_layers - 1) * (two - first)
