@@ -51,6 +51,13 @@ class OutOfMemoryError(CudnnError, MemoryError):
     """An allocation failed, on the GPU or on the host."""
 
 
+class TooLargeError(NotSupportedError, OutOfMemoryError):
+    """The work needs more than all of the GPU's memory. Users catch it as either of its bases."""
+
+    _needs: dict[str, int]
+    """The bytes of each result, by name, and of the workspace."""
+
+
 class InternalError(CudnnError):
     """cuDNN reported a fault of its own."""
 

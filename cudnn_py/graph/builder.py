@@ -19,6 +19,8 @@ from cudnn_py.graph.nodes.reduction import ReductionNodes
 from cudnn_py.graph.nodes.resample import ResampleNodes
 from cudnn_py.graph.nodes.rng import RngNodes
 from cudnn_py.graph.plan import GraphPlan
+from cudnn_py.graph.structure import Structure
+from cudnn_py.plans.capacity import require_fit
 from cudnn_py.runtime import cuda
 from cudnn_py.runtime.lane import default_handle
 
@@ -51,6 +53,7 @@ class Graph(
         if isinstance(device, DeviceDescription):
             device._descriptor()  # a cuDNN that cannot read descriptions must raise, rather than answer False
         try:
+            _require_fit(graph, device)
             if isinstance(device, DeviceDescription):
                 return None if doubt(graph, device, filters) else True
             compile_graph(graph, self._constants(), default_handle(cuda.resolve_device(device)), filters)
@@ -70,6 +73,7 @@ class Graph(
     ) -> list[Engine]:
         """The configurations that the heuristics offer, best first. With none, it raises with cuDNN's reasons."""
         graph, filters = self._structure(), Filters.checked(deterministic, allow_tf32, max_workspace, exclude)
+        _require_fit(graph, device)
         if isinstance(device, DeviceDescription):
             search = Search(graph, device, filters)
             found = [candidate.engine() for candidate in search.candidates()]
@@ -106,4 +110,15 @@ class Graph(
             raise TypeError("device is a description, but building needs a real GPU; is_supported() takes descriptions")
         graph, filters = self._structure(), Filters.checked(deterministic, allow_tf32, max_workspace, exclude, engine)
         autotune = _checks.flag("autotune", autotune)
+        _require_fit(graph, device)
         return GraphPlan(graph, self._constants(), self._outputs, cuda.resolve_device(device), filters, None, autotune)
+
+
+def _require_fit(graph: Structure, device: int | DeviceDescription | None) -> None:
+    """Ragged tensors do not count, since only their offsets tell how far they reach."""
+    tensors = [tensor for index in graph.used() if (tensor := graph.tensors[index]).offsets is None]
+    require_fit(
+        device if isinstance(device, DeviceDescription) else cuda.resolve_device(device),
+        [tensor.spec for tensor in tensors if tensor.role == "input"],
+        {tensor.name: tensor.spec for tensor in tensors if tensor.role == "output"},
+    )

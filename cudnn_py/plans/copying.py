@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple, TypeVar
 
@@ -27,6 +28,7 @@ MAX_SPAN = 2**30
 # it pick ones that take any length. With more axes, each call is kept small instead.
 _UNIT_AXES = {1: (0, 0, 0), 2: (0, 0), 3: (2,)}
 _MANY_AXES_ELEMENTS = 2**20
+_MOST_HALVED = 2**28  # elements. More are first cut into like slabs, which need not all be recorded
 # In bytes. On rows of 192 and 2,000 with gaps between them, the driver is far faster than cuDNN. Others are untimed.
 _WIDE_ROW = 128
 _REVERSED_ONE_BY_ONE = 64
@@ -34,10 +36,42 @@ _REVERSED_ONE_BY_ONE = 64
 _Item = TypeVar("_Item")
 
 
+@dataclass(frozen=True)
+class Cut:
+    """`total` positions in pieces of `step`, of which the last may be shorter."""
+
+    total: int
+    step: int
+
+    @classmethod
+    def of(cls, total: int, most: int) -> Cut:
+        """Pieces of up to `most`. Where it can, each starts at a multiple of 16."""
+        return cls(total, most if most < 16 or total <= most else most // 16 * 16)
+
+    @property
+    def count(self) -> int:
+        return -(-self.total // self.step)
+
+    def piece(self, number: int) -> tuple[int, int]:
+        """Its start and its length."""
+        return number * self.step, min(self.step, self.total - number * self.step)
+
+
 def pieces(total: int, most: int) -> Iterator[tuple[int, int]]:
-    """(start, length) pairs that cover `total`. Where it can, each starts at a multiple of 16."""
-    step = most if most < 16 or total <= most else most // 16 * 16
-    return ((start, min(step, total - start)) for start in range(0, total, step))
+    """The (start, length) pairs of `Cut.of`."""
+    cut = Cut.of(total, most)
+    return map(cut.piece, range(cut.count))
+
+
+def tiles(recorder: Recorder, *axes: tuple[int, int]) -> Iterator[tuple[tuple[int, int], ...]]:
+    """The product of the `pieces` of each (total, most), for a loop that keeps the rules of `Recorder.passes`."""
+    if not axes:
+        yield ()
+        return
+    cut = Cut.of(*axes[0])
+    for number in recorder.passes(cut.count):
+        for rest in tiles(recorder, *axes[1:]):
+            yield cut.piece(number), *rest
 
 
 def runs(items: Sequence[_Item]) -> Iterator[tuple[int, int, _Item]]:
@@ -168,10 +202,14 @@ def _copy_forwards(recorder: Recorder, source: Region, target: Region, scale: fl
     spans = (max(byte_range(side.spec)[1] // side.dtype.itemsize, side.size) for side in (source, target))
     too_wide = max(spans) > MAX_SPAN
     if too_wide or len(axes) > 8 or (len(axes) > 3 and source.size > _MANY_AXES_ELEMENTS):
-        widest = max(range(len(axes)), key=lambda i: (max(axes[i][:2]) if too_wide else 1) * (axes[i].size - 1))
-        for start, length in pieces(shape[widest], -(-shape[widest] // 2)):
-            halves = source.narrow(widest, start, length), target.narrow(widest, start, length)
-            _copy_forwards(recorder, *halves, scale, add)
+        if len(axes) > 3 and source.size > _MOST_HALVED:
+            axis = max(range(len(axes)), key=lambda i: min(axes[i][:2]))
+            most = max(shape[axis] * _MANY_AXES_ELEMENTS // source.size, 1)
+        else:
+            axis = max(range(len(axes)), key=lambda i: (max(axes[i][:2]) if too_wide else 1) * (axes[i].size - 1))
+            most = -(-shape[axis] // 2)
+        for (piece,) in tiles(recorder, (shape[axis], most)):
+            _copy_forwards(recorder, source.narrow(axis, *piece), target.narrow(axis, *piece), scale, add)
         return
     source, target = _for_transform(source), _for_transform(target)
     x, y = (TensorDescriptor(side.shape, side.dtype, side.strides) for side in (source, target))

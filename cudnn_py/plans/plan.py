@@ -14,6 +14,7 @@ from cudnn_py.descriptors.launch import require_alignment, require_room
 from cudnn_py.errors import BadParamError
 from cudnn_py.plans.cache import Cache
 from cudnn_py.plans.call import Call
+from cudnn_py.plans.capacity import Capacity
 from cudnn_py.plans.delivery import DeliveringRun, immutable_arguments
 from cudnn_py.plans.recorder import Program, Recorder
 from cudnn_py.plans.region import FIRST_ARRAY, SEED, Region
@@ -61,9 +62,11 @@ class Plan:
         signature: Signature,
         record: Callable[[Recorder, Mapping[str, Any]], None],
         allow_copy: bool = True,
+        capacity: Capacity | None = None,
     ) -> None:
         self.route, self.device = route, device
         self._title, self._signature, self._record, self._allow_copy = title, signature, record, allow_copy
+        self._capacity = capacity
         self._programs: Cache[Program] = Cache(_PROGRAMS_PER_PLAN)
         program = self._as_planned(signature.values)
         self.workspace_size, self._undecided = program.workspace_size, program.undecided
@@ -72,7 +75,7 @@ class Plan:
         specs = {**self._signature.reads, **self._signature.writes}
         layouts = tuple((name, spec, ALIGNMENT) for name, spec in specs.items())
         needs_integer = self._signature.seeded and "seed" not in specs
-        return self._program(layouts, {**values, "seed": SEED} if needs_integer else values)
+        return self._program(layouts, {**values, "seed": SEED} if needs_integer else values, self._capacity)
 
     def _with_values(self, values: Mapping[str, Any]) -> Self:
         """The same plan, with the workspace size that these host values need."""
@@ -84,12 +87,12 @@ class Plan:
         twin.workspace_size, twin._undecided = program.workspace_size, program.undecided
         return twin
 
-    def _program(self, layouts: _Layouts, values: Mapping[str, Any]) -> Program:
+    def _program(self, layouts: _Layouts, values: Mapping[str, Any], capacity: Capacity | None = None) -> Program:
         key = layouts, frozenset(values.items())
         if program := self._programs.get(key):
             return program
         self._check({name: spec for name, spec, _ in layouts}, values)
-        recorder = Recorder(self.device, self._allow_copy)
+        recorder = Recorder(self.device, self._allow_copy, capacity)
         regions = {
             name: Region(FIRST_ARRAY + i, name=name, spec=spec, slot_alignment=alignment)
             for i, (name, spec, alignment) in enumerate(layouts)

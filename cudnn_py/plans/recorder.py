@@ -6,14 +6,18 @@ import copy
 import ctypes
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 from cudnn_py import _foreign
 from cudnn_py.arrays.spec import TensorSpec, byte_range, byte_spec
 from cudnn_py.arrays.view import ALIGNMENT
 from cudnn_py.descriptors.launch import Constant, Launcher
+from cudnn_py.errors import NotSupportedError
 from cudnn_py.plans.cache import Cache
+from cudnn_py.plans.capacity import Capacity
 from cudnn_py.plans.region import HANDLE, STREAM, WORKSPACE, Built, Region, Slot
+from cudnn_py.plans.steps import Loop, Step, continuation, count_calls, unrolled
 from cudnn_py.runtime import cuda
 from cudnn_py.runtime.handle import Calls, Handle
 from cudnn_py.runtime.lane import default_handle
@@ -21,32 +25,35 @@ from cudnn_py.runtime.owner import Resource
 
 _SCRATCH_ALIGNMENT = 256
 _UPLOAD_BYTES = 65536  # up to this size, CUDA queues a copy from pageable memory without waiting
+_PERIODS = (1, 2, 4, 8, 16)  # the passes after which any address is aligned as it was
+_FEW_PASSES = 8
+MOST_CALLS = 2**22
+"""In one loop. Once bound, each takes about a kilobyte of the host's memory."""
 
 
 def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-class _Step(NamedTuple):
-    function: Callable[..., int | None]
-    arguments: list[Any]
-    blanks: list[tuple[int, int, int]]  # (position among the arguments, index in the frame, offset)
-    built: list[tuple[int, Built]]
-    wrap: Callable[[int], object]  # from a blank's value to the argument
-
-
 class Program:
     """Checked calls, with blanks for the handle, the stream, the seed and the addresses."""
 
     def __init__(self) -> None:
-        self.steps: list[_Step] = []
+        self.steps: list[Step | Loop] = []
         self.workspace_size = 0
         self.keep: list[object] = []
         self.undecided = ""
 
+    @cached_property
+    def _unrolled(self) -> list[Step]:
+        """Loops are written out only once the program is bound, and `steps` then has each call too."""
+        steps = list(unrolled(self.steps))
+        self.steps = list(steps)
+        return steps
+
     def resolve(self, frame: Sequence[int]) -> Calls:
         calls = []
-        for function, template, blanks, built, wrap in self.steps:
+        for function, template, blanks, built, wrap in self._unrolled:
             arguments = template.copy()
             for position, index, offset in blanks:
                 arguments[position] = wrap(frame[index] + offset)
@@ -69,13 +76,13 @@ class _Absent(Handle):
 class Recorder(Launcher):
     """Takes a handle's place in descriptor methods, and lays out the workspace."""
 
-    def __init__(self, device: Any, allow_copy: bool = True) -> None:
-        """`device` is an ordinal or a `DeviceDescription`."""
+    def __init__(self, device: Any, allow_copy: bool = True, capacity: Capacity | None = None) -> None:
+        """`device` is an ordinal or a `DeviceDescription`. `capacity` limits the workspace."""
         if isinstance(device, int):
             self.handle, self.compute_capability = default_handle(device), cuda.device_info(device).compute_capability
         else:
             self.handle, self.compute_capability, self.described = _Absent(), device.compute_capability, device
-        self.allow_copy = allow_copy
+        self.allow_copy, self.capacity = allow_copy, capacity or Capacity()
         self.program = Program()
         self.asked: set[Hashable] = set()
         """The graphs that the heuristics have not refused for a described GPU."""
@@ -117,7 +124,7 @@ class Recorder(Launcher):
     ) -> None:
         blanks = [(i, slot.index, slot.offset) for i, slot in enumerate(arguments) if isinstance(slot, Slot)]
         built = [(i, argument) for i, argument in enumerate(arguments) if isinstance(argument, Built)]
-        self.program.steps.append(_Step(function, list(arguments), blanks, built, wrap))
+        self.program.steps.append(Step(function, list(arguments), blanks, built, wrap))
 
     def undecided(self, reason: str) -> None:
         """Note that only the real GPU could tell whether a step is supported."""
@@ -128,9 +135,39 @@ class Recorder(Launcher):
         spec = byte_spec(spec) if isinstance(spec, int) else spec
         offset, size = round_up(self._used, _SCRATCH_ALIGNMENT), byte_range(spec)[1]
         if size:
+            self._grow(offset + size)
             self._used = offset + size
-            self.program.workspace_size = max(self.program.workspace_size, self._used)
         return Region(WORKSPACE.index, offset, name=name, spec=spec, slot_alignment=ALIGNMENT)
+
+    def _grow(self, workspace_size: int) -> None:
+        if workspace_size > self.program.workspace_size:
+            self.capacity.require(workspace_size)
+            self.program.workspace_size = workspace_size
+
+    def passes(self, count: int) -> Iterator[int]:
+        """`range(count)`, for a loop that records a tile in each pass. Most passes of a long one are left out, and
+        their calls are worked out from those of earlier passes.
+
+        So all but the first and the last pass must record the same calls, on addresses that move evenly with the
+        number, and must have no other effect. Passes that keep scratch are never left out.
+        """
+        steps, marks, number = self.program.steps, [], 0
+        while number < count:
+            yield number
+            number += 1
+            marks.append((len(steps), self._used))
+            if count > _FEW_PASSES and number % 2 and (period := number // 2) in _PERIODS:
+                (start, used), (middle, _), (_, now_used) = marks[::period]
+                is_recording = middle > start or self.described is not None
+                loop = continuation(steps[start:middle], steps[middle:], (count - 1 - number) // period)
+                if loop and loop.times > 0 and is_recording and used == now_used:
+                    if (calls := count_calls([loop])) > MOST_CALLS:
+                        raise NotSupportedError(
+                            f"these sizes need over {calls:,} launches, but the limit is {MOST_CALLS:,}; split the work"
+                        )
+                    steps.append(loop)
+                    yield from range(number + loop.times * period, count)
+                    return
 
     def reuse(self, parts: Cache[Any], key: Hashable, record: Callable[[Recorder], None]) -> None:
         """Record, or take the calls from the last time that this key met the same state of the workspace.
@@ -144,9 +181,9 @@ class Recorder(Launcher):
             record(inner)
             part = parts.put(key, inner.program)
         program = self.program
+        self._grow(part.workspace_size)
         program.steps += part.steps
         program.keep.append(part)
-        program.workspace_size = max(program.workspace_size, part.workspace_size)
         program.undecided = program.undecided or part.undecided
 
     @contextmanager

@@ -145,6 +145,11 @@ def device_info(device: int) -> DeviceInfo:
 
 
 @functools.cache
+def total_memory(device: int) -> int:
+    return int(call("cuDeviceTotalMem", device))
+
+
+@functools.cache
 def primary_context(device: int) -> int:
     return int(call("cuDevicePrimaryCtxRetain", device))
 

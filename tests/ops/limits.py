@@ -5,7 +5,19 @@ import re
 import numpy as np
 
 import cudnn_py as dnn
+from cudnn_py.plans.recorder import Recorder
 from cudnn_py.runtime import cuda
+from tests.graph.described import H200
+
+
+class EveryPass(Recorder):
+    """Leaves no pass of a loop out, so that a test sees each tile."""
+
+    def __init__(self):
+        super().__init__(dnn.DeviceDescription.load(H200))
+
+    def passes(self, count):
+        return iter(range(count))
 
 
 def right_or_names_limit(check, limit):

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from cudnn_py import _checks
 from cudnn_py.arrays.registry import array_type, bulk_readers, readers
-from cudnn_py.errors import CudnnError
+from cudnn_py.arrays.spec import byte_spec
+from cudnn_py.errors import CudnnError, TooLargeError
 from cudnn_py.ops.base import naming, planning
 from cudnn_py.ops.base.contract import Definition
 from cudnn_py.ops.base.planning import plan_cache
@@ -16,6 +17,8 @@ from cudnn_py.ops.base.plans import ForwardPlan, OutputPlan, Problem
 from cudnn_py.plans.call import Call
 from cudnn_py.plans.shortcut import Place, Shortcut, places, read
 from cudnn_py.runtime.handle import Handle
+
+_BEYOND_ANY_MEMORY = 2**60  # and still a size to every allocator
 
 
 class Form(NamedTuple):
@@ -104,9 +107,14 @@ def _checked(
     named, wanted = naming.name_inputs(op, inputs, keywords), naming.name_needs(op, needs)
     call = Call(named | form.name_others(op, wanted, *others), op._host_names, stream, handle)
     arrays = {name: call.views[name].spec for name in named if name in call.views}
-    plan = form.plan(
-        Problem(op, call.device, arrays, {k: v for k, v in call.values.items() if k != "seed"}), call, wanted
-    )
+    problem = Problem(op, call.device, arrays, {k: v for k, v in call.values.items() if k != "seed"})
+    try:
+        plan = form.plan(problem, call, wanted)
+    except TooLargeError as error:
+        # The allocator has the last word. It raises the error that its users catch, unless the memory is managed.
+        size = sum(size for name, size in error._needs.items() if name not in call.views)
+        call.allocate("workspace", byte_spec(min(size, _BEYOND_ANY_MEMORY)))
+        plan = form.plan(problem._replace(oversubscribes=True), call, wanted)
     run = plan._bound(call)
     result = run()
     if key is None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from cudnn_py.arrays.spec import TensorSpec
-from cudnn_py.errors import BadParamError, NotSupportedError
+from cudnn_py.errors import BadParamError, NotSupportedError, TooLargeError
 from cudnn_py.ops.base.contract import Route
 from cudnn_py.ops.base.plans import (
     MAX_ROUTES,
@@ -15,6 +15,7 @@ from cudnn_py.ops.base.plans import (
     OutputPlan,
     Problem,
     has_open_reserve,
+    results,
 )
 from cudnn_py.plans import timing
 from cudnn_py.plans.cache import Cache
@@ -43,6 +44,7 @@ def plan_for(kind: type[_Plan], problem: Problem) -> _Plan:
 
 def _choose(kind: type[_Plan], problem: Problem) -> _Plan:
     specs = problem.op._specs(problem.inputs, kind is ForwardPlan)
+    problem.require_fit(results(problem.op, specs.output, specs.saved if kind is ForwardPlan else None))
     plans: list[_Plan] = []
     refusals: dict[str, NotSupportedError] = {}
     for position, route in candidates(problem).items():
@@ -51,14 +53,19 @@ def _choose(kind: type[_Plan], problem: Problem) -> _Plan:
         try:
             plans.append(kind(problem, specs, route, position))
         except NotSupportedError as error:
-            if type(error) is not NotSupportedError:  # an unsupported GPU is the same for every route
+            if type(error) not in (NotSupportedError, TooLargeError):  # an unsupported GPU is the same for every route
                 raise
             refusals[route.name] = error
     if plans:
         return plans[0] if len(plans) == 1 else min(plans, key=_cost)
     if len(set(map(str, refusals.values()))) == 1:
         raise next(iter(refusals.values()))
-    raise NotSupportedError("no route fits" + "".join(f"\n  {name}: {error}" for name, error in refusals.items()))
+    reasons = "no route fits" + "".join(f"\n  {name}: {error}" for name, error in refusals.items())
+    for refusal in refusals.values():
+        if isinstance(refusal, TooLargeError):  # more memory would do
+            refusal.args, refusal.reason = (reasons,), reasons
+            raise refusal
+    raise NotSupportedError(reasons)
 
 
 def _cost(plan: OutputPlan | ForwardPlan) -> float:
@@ -79,6 +86,7 @@ def _forward_of(problem: Problem, reserve: TensorSpec | None) -> ForwardPlan:
     specs = problem.op._specs(problem.inputs, True)
     if reserve is None or not has_open_reserve(specs):
         return plan_for(ForwardPlan, problem)
+    problem.require_fit(results(problem.op, specs.output, specs.saved))
     position = reserve.size % MAX_ROUTES
     if route := candidates(problem).get(position):
         plan = None if problem.op.autotune else plan_for(ForwardPlan, problem)

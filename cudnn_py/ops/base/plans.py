@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cudnn_py import _checks
 from cudnn_py.arrays.spec import TensorSpec, byte_spec, require_like
 from cudnn_py.arrays.view import spec_of
-from cudnn_py.errors import NotSupportedError
+from cudnn_py.errors import NotSupportedError, TooLargeError
 from cudnn_py.ops.base import naming
 from cudnn_py.ops.base.contract import Definition, Route, Specs
 from cudnn_py.plans.call import Call
+from cudnn_py.plans.capacity import Capacity, require_fit
 from cudnn_py.plans.plan import Plan, Signature
 from cudnn_py.plans.recorder import Recorder, round_up
 from cudnn_py.plans.region import Region
@@ -33,6 +34,8 @@ class Problem(NamedTuple):
     device: Any  # an ordinal or a DeviceDescription
     arrays: Mapping[str, TensorSpec]
     values: Mapping[str, Any]
+    oversubscribes: bool = False
+    """Whether the arrays may be larger than the GPU's memory, as managed ones may."""
 
     @property
     def inputs(self) -> Any:
@@ -40,7 +43,11 @@ class Problem(NamedTuple):
 
     @property
     def key(self) -> tuple[object, ...]:
-        return self.op, self.device, tuple(self.arrays.items()), frozenset(self.values)
+        return self.op, self.device, tuple(self.arrays.items()), frozenset(self.values), self.oversubscribes
+
+    def require_fit(self, writes: Mapping[str, TensorSpec], reads: Iterable[TensorSpec] = ()) -> Capacity:
+        """Refuse results that the GPU cannot hold beside the inputs and `reads`."""
+        return Capacity() if self.oversubscribes else require_fit(self.device, (*self.arrays.values(), *reads), writes)
 
 
 class _OperationPlan(Plan, ABC):
@@ -55,10 +62,13 @@ class _OperationPlan(Plan, ABC):
     ) -> None:
         self._problem, self._route = problem, route
         op = problem.op
+        capacity = problem.require_fit(writes, (spec for name, spec in reads.items() if name not in optional))
         reads = {**problem.arrays, **reads}
         optional = ["seed", *optional]
         signature = Signature(reads, writes, problem.values, problem.arrays, optional, seeded=op._seeded, **traits)
-        super().__init__(type(op).__name__, route.name, problem.device, signature, self._describe, op.allow_copy)
+        super().__init__(
+            type(op).__name__, route.name, problem.device, signature, self._describe, op.allow_copy, capacity
+        )
 
     @abstractmethod
     def _describe(self, recorder: Recorder, parts: Mapping[str, Any]) -> None:
@@ -121,14 +131,11 @@ class ForwardPlan(_OperationPlan):
     def __init__(self, problem: Problem, specs: Specs, route: Route, position: int) -> None:
         op, saved = problem.op, specs.saved
         if has_open_reserve(specs):
-            size = route.reserve_size(Recorder(problem.device))
+            capacity = problem.require_fit(results(op, specs.output, saved))
+            size = route.reserve_size(Recorder(problem.device, capacity=capacity))
             saved = saved._replace(reserve=byte_spec(round_up(size, MAX_ROUTES) + position))
         self.output, self.saved, self._grads = specs.output, saved, specs.grads
-        writes = {
-            **naming.spread("out", op._Output, specs.output),
-            **naming.spread("saved", op._Saved, saved),
-        }
-        super().__init__(problem, route, {}, writes, updates=op._updates)
+        super().__init__(problem, route, {}, results(op, specs.output, saved), updates=op._updates)
 
     def _describe(self, recorder: Recorder, parts: Mapping[str, Any]) -> None:
         self._route.forward(recorder, self._checked_inputs(parts, True), *self._package(parts))
@@ -151,7 +158,7 @@ class ForwardPlan(_OperationPlan):
         op = self._problem.op
         with _checks.within(self._title):
             named = naming.name_inputs(op, inputs, keywords)
-            named |= naming.spread("out", op._Output, out) | naming.spread("saved", op._Saved, saved)
+            named |= results(op, out, saved)
             return self._bind_named(named, workspace, stream, handle)
 
     def plan_backward(self, dy: Any = None, needs: Sequence[str] | None = None) -> BackwardPlan:
@@ -164,10 +171,14 @@ class ForwardPlan(_OperationPlan):
     def _backward(self, dy: Mapping[str, TensorSpec], needs: tuple[str, ...]) -> BackwardPlan:
         try:
             return BackwardPlan(self, self._route, dy, needs)
-        except NotSupportedError:
+        except NotSupportedError as error:
             if self._route.backward_fallback is None or self._problem.op.route is not None:
                 raise
-        return BackwardPlan(self, self._route.backward_fallback, dy, needs)
+            shortage = error if isinstance(error, TooLargeError) else None
+        try:
+            return BackwardPlan(self, self._route.backward_fallback, dy, needs)
+        except NotSupportedError as error:
+            raise shortage or error from None
 
 
 class BackwardPlan(_OperationPlan):
@@ -220,6 +231,11 @@ class BackwardPlan(_OperationPlan):
         with _checks.within(self._title):
             named = naming.name_inputs(op, inputs, keywords) | naming.name_backward(op, dy, y, saved, out, self._needs)
             return self._bind_named(named, workspace, stream, handle)
+
+
+def results(op: Definition, output: Any, saved: Any) -> dict[str, Any]:
+    """What forward writes, by name."""
+    return naming.spread("out", op._Output, output) | naming.spread("saved", op._Saved, saved)
 
 
 def has_open_reserve(specs: Specs) -> bool:

@@ -89,10 +89,8 @@ class Inference(Route):
 
     def _sum(self, recorder: Recorder, x: Region, dy: Region, unused_dx: Region, *parameters: Region) -> None:
         """Write the last two of (scale, mean, inv_std, dscale, dbias)."""
-        begun = set()
-        for block in self.layout.blocks(max_size=self.layout.channels * _TERMS_PER_SUM):
-            more = block.first_channel in begun
-            begun.add(block.first_channel)
+        for block in self.layout.blocks(recorder, max_size=self.layout.channels * _TERMS_PER_SUM):
+            more = block.start > block.first_channel * self.layout.inner  # its channels have had a block before
             bn = block.descriptor(x.dtype, self.gradient_mode, self.settings.eps)
             with recorder.scope(), Stage(recorder, self.layout) as stage:
                 scale, mean, inv_std = (stage.part(block.parameter(region)) for region in parameters[:3])
@@ -159,7 +157,7 @@ def _normalize(
 ) -> None:
     """`parameters` is (scale, bias, mean, variance). All regions are flat."""
     rows_are_batch = mode == "per_activation" or layout.inner != 1
-    for block in layout.blocks(MAX_BATCH if rows_are_batch else None):
+    for block in layout.blocks(recorder, MAX_BATCH if rows_are_batch else None):
         with recorder.scope(), Stage(recorder, layout) as stage:
             scale, bias, mean, var = (stage.part(block.parameter(region)) for region in parameters)
             block.descriptor(x.dtype, mode, eps).forward_inference(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import product
 from typing import Any, NamedTuple, Self
 
 from cudnn_py.arrays.dtypes import compute_type
@@ -70,13 +69,13 @@ class Layout(NamedTuple):
     def whole(self) -> Block:
         return Block(0, 0, self.outer, self.channels, self.inner)
 
-    def blocks(self, max_outer: int | None = None, max_size: int | None = None) -> Iterator[Block]:
+    def blocks(self, recorder: Recorder, max_outer: int | None = None, max_size: int | None = None) -> Iterator[Block]:
         """Parts that cover the data, each small enough for one call."""
         limit = min(copying.MAX_SPAN, max_size or copying.MAX_SPAN)
-        inners = copying.pieces(self.inner, limit)
-        channels = copying.pieces(self.channels, max(limit // self.inner, 1))
-        outers = copying.pieces(self.outer, min(max(limit // (self.channels * self.inner), 1), max_outer or limit))
-        for (o, outer), (c, count), (i, inner) in product(outers, channels, inners):
+        inners = self.inner, limit
+        channels = self.channels, max(limit // self.inner, 1)
+        outers = self.outer, min(max(limit // (self.channels * self.inner), 1), max_outer or limit)
+        for (o, outer), (c, count), (i, inner) in copying.tiles(recorder, outers, channels, inners):
             yield Block((o * self.channels + c) * self.inner + i, c, outer, count, inner)
 
 

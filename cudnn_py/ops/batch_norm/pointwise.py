@@ -76,7 +76,7 @@ def over_data(
     rows_each = 1 if is_last else layout.channels
     if not (most := min(MAX_ROWS // rows_each, copying.MAX_SPAN // sample)):
         raise NotSupportedError(f"x has samples of {sample:,} elements, which are too large for this route")
-    for start, count in copying.pieces(layout.outer, most):
+    for ((start, count),) in copying.tiles(recorder, (layout.outer, most)):
         shape = (1, count, sample) if is_last else (count, layout.channels, layout.inner)
         with recorder.scope(), Stage(recorder, layout) as stage:
             reads = {name: x and stage.part(x.view(shape, skip=start * sample)) for name, x in data.items()}

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from cudnn_py import _foreign, loader
@@ -18,7 +19,7 @@ from cudnn_py.graph.core import GraphTensor
 from cudnn_py.graph.recording import record_graph
 from cudnn_py.ops.convolution.geometry import Axis
 from cudnn_py.ops.convolution.padding import Frame
-from cudnn_py.ops.convolution.splitting import Operands, Role, blocks
+from cudnn_py.ops.convolution.splitting import Blocks, Operands, Role
 from cudnn_py.ops.steps.activating import activation_node
 from cudnn_py.plans import copying, staging
 from cudnn_py.plans.recorder import Recorder
@@ -59,12 +60,13 @@ class Products:
         _require_within_limits(operands)
         if len(self.axes) == 1:  # most engines want two axes
             operands = Operands(*(region.unsqueeze(2) for region in operands))
-        for part, terms in blocks(operands, target).items():
+        blocks = Blocks(operands, target)
+        for terms in blocks.parts(recorder):
             with recorder.scope():
-                if len(terms) == 1:
-                    self._launch(recorder, target, terms[0], bias, activation)
+                if blocks.has_sums:
+                    self._sum(recorder, target, terms)
                 else:
-                    self._sum(recorder, target, terms, part)
+                    self._launch(recorder, target, next(terms), bias, activation)
 
     def _order(self, rank: int) -> tuple[int, ...]:
         return image_order(rank, self.channels_last)
@@ -73,10 +75,12 @@ class Products:
         """Engines tell layouts apart by the strides of size-1 axes too, so they get the textbook ones."""
         return packed(shape, self.dtype if dtype is None else dtype, self._order(len(shape)))
 
-    def _sum(self, recorder: Recorder, target: Role, terms: Sequence[Operands], part: Region) -> None:
+    def _sum(self, recorder: Recorder, target: Role, terms: Iterator[Operands]) -> None:
+        first = next(terms)
+        part = getattr(first, target)
         total = recorder.scratch(self._spec(part.shape, compute_type(self.dtype)))
         term = recorder.scratch(self._spec(part.shape))
-        for number, operands in enumerate(terms):
+        for number, operands in enumerate(chain([first], terms)):
             with recorder.scope():
                 self._launch(recorder, target, operands._replace(**{str(target): term}))
             copying.copy(recorder, term, total, add=number > 0)
@@ -152,6 +156,10 @@ def _require_within_limits(operands: Operands) -> None:
         if len(region.shape) == 5 and max(region.shape[2:]) > MAX_AXIS:
             raise NotSupportedError(
                 f"{region.name} has the sizes {region.shape[2:]}, but in 3-D cuDNN is only trusted up to {MAX_AXIS:,}"
+            )
+        if max(region.shape[2:]) > MAX_ELEMENTS:
+            raise NotSupportedError(
+                f"{region.name} has the sizes {region.shape[2:]}, but cuDNN's limit for an axis is {MAX_ELEMENTS:,}"
             )
         if (size := region.size // region.shape[0]) > MAX_ELEMENTS and version < _WIDE_INDICES:
             raise NotSupportedError(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -67,16 +66,25 @@ class Random(Route):
     layout: TensorSpec
     name = "fixed_function"
 
-    def _pieces(self) -> Iterator[_Piece]:
-        dtype, used = FLOAT32 if self.layout.dtype.name == "bfloat16" else self.layout.dtype, 0
-        for start, length in copying.pieces(self.layout.size, TILE):
-            tensor = TensorDescriptor((1, 1, 1, length), dtype)
-            size = DropoutDescriptor.reserve_size(tensor)
-            yield _Piece(start, tensor, used, size)
-            used += round_up(size, _MASK_ALIGNMENT)
+    def _tensor(self, length: int) -> TensorDescriptor:
+        dtype = FLOAT32 if self.layout.dtype.name == "bfloat16" else self.layout.dtype
+        return TensorDescriptor((1, 1, 1, length), dtype)
+
+    @property
+    def _cut(self) -> copying.Cut:
+        return copying.Cut.of(self.layout.size, TILE)
+
+    def _piece(self, number: int) -> _Piece:
+        start, length = self._cut.piece(number)
+        pitch = round_up(DropoutDescriptor.reserve_size(self._tensor(self._cut.step)), _MASK_ALIGNMENT) if number else 0
+        tensor = self._tensor(length)
+        return _Piece(start, tensor, number * pitch, DropoutDescriptor.reserve_size(tensor))
 
     def reserve_size(self, recorder: Recorder) -> int:
-        return max((piece.mask_start + piece.mask_size for piece in self._pieces()), default=0)
+        if not self.layout.size:
+            return 0
+        last = self._piece(self._cut.count - 1)
+        return last.mask_start + last.mask_size
 
     def forward(self, recorder: Recorder, inputs: DropoutInputs, output: Region, saved: DropoutSaved | None) -> None:
         if self.layout.size:
@@ -97,7 +105,7 @@ class Random(Route):
         recorder.opaque(masks.name, masks, self.reserve_size(recorder))
         source = staging.readable(recorder, source, self.layout).flat()
         with staging.writable(recorder, target, self.layout) as dense:
-            for start, tensor, mask_start, mask_size in self._pieces():
+            for start, tensor, mask_start, mask_size in map(self._piece, recorder.passes(self._cut.count)):
                 x, y = (region.view(tensor.shape, skip=start) for region in (source, dense))
                 mask = masks.view((mask_size,), skip=mask_start)
                 with recorder.scope(), staging.writable(recorder, y, packed(y.shape, tensor.dtype)) as result:

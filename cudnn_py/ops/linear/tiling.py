@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from cudnn_py.arrays.dtypes import DType, compute_type
 from cudnn_py.arrays.spec import TensorSpec, packed
@@ -28,12 +27,15 @@ def multiply(recorder: Recorder, kernel: Kernel, product: Product) -> None:
     most = _tile_sizes(kernel, sizes)
     if sizes.terms > most.terms and (bias or activation):
         raise NotSupportedError(f"each sum has {sizes.terms:,} terms, but a fused one may have {most.terms:,}")
-    batches, heights, depths, widths = (list(copying.pieces(*pair)) for pair in zip(sizes, most, strict=True))
-    for matrices, rows, columns in itertools.product(batches, heights, widths):
-        pairs = [(_part(a, matrices, rows, terms), _part(b, matrices, terms, columns)) for terms in depths]
+    batches, heights, depths, widths = zip(sizes, most, strict=True)
+    for matrices, rows, columns in copying.tiles(recorder, batches, heights, widths):
+        pairs = (
+            (_part(a, matrices, rows, terms), _part(b, matrices, terms, columns))
+            for (terms,) in copying.tiles(recorder, depths)
+        )
         target = _part(out, matrices, rows, columns)
-        if len(pairs) == 1:
-            _launch(recorder, kernel, Product(*pairs[0], target, bias and bias.narrow(2, *columns), activation))
+        if sizes.terms <= most.terms:
+            _launch(recorder, kernel, Product(*next(pairs), target, bias and bias.narrow(2, *columns), activation))
         else:
             _sum_products(recorder, kernel, pairs, target)
 
@@ -56,12 +58,12 @@ def _part(region: Region, *pieces: tuple[int, int]) -> Region:
     return region
 
 
-def _sum_products(recorder: Recorder, kernel: Kernel, pairs: Sequence[tuple[Region, Region]], out: Region) -> None:
+def _sum_products(recorder: Recorder, kernel: Kernel, pairs: Iterator[tuple[Region, Region]], out: Region) -> None:
     """The partial sums are at least float32, since in a half type they could overflow where the total does not."""
     with recorder.scope():
         total, part = (recorder.scratch(packed(out.shape, compute_type(kernel.dtype))) for _ in range(2))
-        _launch(recorder, kernel, Product(*pairs[0], total))
-        for pair in pairs[1:]:
+        _launch(recorder, kernel, Product(*next(pairs), total))
+        for pair in pairs:
             _launch(recorder, kernel, Product(*pair, part))
             copying.copy(recorder, part, total, add=True)
         copying.copy(recorder, total, out)

@@ -6,7 +6,6 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import product
 from typing import Any
 
 from cudnn_py.arrays.spec import image_order, packed
@@ -59,7 +58,7 @@ class BlockRoute(Route):
             for shape in (out.shape, (batch, channels, positions))
         )
         columns = max(BLOCK // channels, 1)
-        cuts = product(copying.pieces(batch, max(columns // positions, 1)), copying.pieces(positions, columns))
+        cuts = copying.tiles(recorder, (batch, max(columns // positions, 1)), (positions, columns))
         reads = [staging.readable(recorder, region, dense) for region in reads]
         with staging.writable(recorder, out, dense) as result:
             regions = [region.view(merged.shape, merged.strides).permute((1, 0, 2)) for region in (*reads, result)]

@@ -107,7 +107,7 @@ def _power(recorder: Recorder, excess: Region, exponent: float) -> Region:
             combine(recorder, "mul", result, base, result)
         return result
     result, descriptor = recorder.scratch(excess.spec), LRNDescriptor(3, alpha=1.5, beta=exponent, k=0.5)
-    for start, length in copying.pieces(excess.size, BLOCK):
+    for ((start, length),) in copying.tiles(recorder, (excess.size, BLOCK)):
         with recorder.scope():
             spec = packed((1, 2, round_up(length, _ROW) // _ROW, _ROW), FLOAT64)
             pairs, normalized = staging.filled(recorder, spec, 1), recorder.scratch(spec)

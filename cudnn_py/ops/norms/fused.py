@@ -21,7 +21,8 @@ class Fused(NormRoute):
     def _parameter_type(self, inputs: NormInputs, backward: bool) -> DType:
         """Their own, unless they differ, the engine has only float32, or the gradients of blocks must be added."""
         types: set[DType] = {region.dtype for region in inputs[1:] if region}
-        if len(types) != 1 or self.node.mode == "instance" or (backward and len(self.node.blocks) > 1):
+        is_split = self.node.samples > self.node.samples_per_call
+        if len(types) != 1 or self.node.mode == "instance" or (backward and is_split):
             return FLOAT32
         return types.pop()
 

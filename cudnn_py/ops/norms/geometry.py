@@ -10,6 +10,7 @@ from cudnn_py.arrays.dtypes import compute_type
 from cudnn_py.arrays.spec import TensorSpec, packed
 from cudnn_py.ops.steps.layouts import memory_order
 from cudnn_py.plans import copying
+from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
 
 MAX_ROW = 2**30 - 1
@@ -71,7 +72,10 @@ class Block(NamedTuple):
         return flat.narrow(0, self.start * width, self.length * width)
 
 
-def blocks(total: int, width: int, most: int | None = None) -> Iterator[Block]:
-    """Parts of `total` items of `width` elements, each small enough for one call."""
-    most = min(most or _MAX_ROWS, max(copying.MAX_SPAN // width, 1))
-    return (Block(start, length, total) for start, length in copying.pieces(total, most))
+def items_per_call(width: int, most: int | None = None) -> int:
+    """How many items of `width` elements one call takes."""
+    return min(most or _MAX_ROWS, max(copying.MAX_SPAN // width, 1))
+
+
+def blocks(recorder: Recorder, total: int, most: int) -> Iterator[Block]:
+    return (Block(*piece, total) for (piece,) in copying.tiles(recorder, (total, most)))

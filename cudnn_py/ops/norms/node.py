@@ -15,7 +15,7 @@ from cudnn_py.graph.engines import Hints
 from cudnn_py.graph.recording import record_graph
 from cudnn_py.ops.norms import tuning
 from cudnn_py.ops.norms.arguments import NormGrads, NormInputs, Settings
-from cudnn_py.ops.norms.geometry import Block, blocks
+from cudnn_py.ops.norms.geometry import Block, blocks, items_per_call
 from cudnn_py.ops.norms.route import Statistics
 from cudnn_py.plans import copying, staging
 from cudnn_py.plans.recorder import Recorder
@@ -41,9 +41,9 @@ class Node:
     positions: int = 1
 
     @property
-    def blocks(self) -> list[Block]:
+    def samples_per_call(self) -> int:
         is_short = self.mode != "instance" and self.channels <= _SHORT_ROW
-        return list(blocks(self.samples, self.channels * self.positions, None if is_short else MAX_GRID))
+        return items_per_call(self.channels * self.positions, None if is_short else MAX_GRID)
 
     def forward(self, recorder: Recorder, inputs: NormInputs, y: Region, statistics: Statistics) -> None:
         """Inference takes the training node too. The statistics cost next to nothing, and it saves a compilation."""
@@ -52,7 +52,7 @@ class Node:
             x, scale, bias = tensors["x"], tensors["scale"], tensors.get("bias")
             return graph.norm_forward(self.mode, x, scale, bias, eps=self.settings.eps)[:3]
 
-        for block in self.blocks:
+        for block in blocks(recorder, self.samples, self.samples_per_call):
             reads = self._data(block, x=inputs.x) | self._parameters(scale=inputs.scale, bias=inputs.bias)
             self._launch(recorder, build, reads, self._data(block, y=y) | self._statistics(block, statistics))
 
@@ -63,7 +63,7 @@ class Node:
         has_bias = self.mode != "rms" or inputs.bias is not None
         totals = {"dscale": grads.scale, "dbias": grads.bias} if has_bias else {"dscale": grads.scale}
         build = partial(Graph.norm_backward, mode=self.mode, bias=has_bias)
-        for block in self.blocks:
+        for block in blocks(recorder, self.samples, self.samples_per_call):
             with recorder.scope():
                 x = block.of(inputs.x)
                 dx = block.of(grads.x) if grads.x else recorder.scratch(x.spec)

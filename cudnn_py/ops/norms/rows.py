@@ -14,7 +14,7 @@ from cudnn_py.ops.batch_norm.layout import Layout
 from cudnn_py.ops.batch_norm.training import Training
 from cudnn_py.ops.norms import affine
 from cudnn_py.ops.norms.arguments import NormGrads, NormInputs, Settings
-from cudnn_py.ops.norms.geometry import Block, blocks
+from cudnn_py.ops.norms.geometry import Block, blocks, items_per_call
 from cudnn_py.ops.norms.node import Node
 from cudnn_py.ops.norms.route import Statistics
 from cudnn_py.plans import copying, staging
@@ -61,14 +61,14 @@ class BatchNormRows(Rows):
     """Batch norm's spatial kernels, on one sample with a channel for each row."""
 
     def forward(self, recorder: Recorder, x: Region, y: Region, statistics: Statistics) -> None:
-        for block in blocks(self.count, self.length):
+        for block in blocks(recorder, self.count, items_per_call(self.length)):
             x_part, y_part = self._parts(block, x, y)
             with recorder.scope():
                 inputs = batch_norm.BatchNormInputs(x_part)
                 self._route(x_part).forward(recorder, inputs, y_part, _saved(block, statistics))
 
     def backward(self, recorder: Recorder, x: Region, dy: Region, dx: Region, statistics: Statistics) -> None:
-        for block in blocks(self.count, self.length):
+        for block in blocks(recorder, self.count, items_per_call(self.length)):
             x_part, dy_part, dx_part = self._parts(block, x, dy, dx)
             with recorder.scope():
                 inputs, grads = batch_norm.BatchNormInputs(x_part), batch_norm.BatchNormGrads(dx_part, None, None, None)

@@ -30,7 +30,7 @@ def _tensor(region: Region) -> Tensor:
 
 def forward(recorder: Recorder, sliding: Sliding, x: Region, y: Region) -> None:
     descriptor = sliding.descriptor()
-    for block in sliding.blocks(*x.shape[:2]):
+    for block in sliding.blocks(recorder, *x.shape[:2]):
         source, target = block.of(x), block.of(y)
         with recorder.scope():
             source = staging.readable(recorder, source, _spec(recorder, sliding, source))
@@ -48,7 +48,7 @@ def mend_maxima(recorder: Recorder, sliding: Sliding, x: Region, y: Region) -> N
     number, but for a window of -inf both terms are the lowest number or less, and their sum overflows.
     """
     descriptor = sliding.descriptor()
-    for piece in copying.pieces(x.shape[0], max(_MENDED_AT_ONCE * x.shape[0] // x.size, 1)):
+    for (piece,) in copying.tiles(recorder, (x.shape[0], max(_MENDED_AT_ONCE * x.shape[0] // x.size, 1))):
         source, target = x.narrow(0, *piece), y.narrow(0, *piece)
         with recorder.scope():
             share, maxima = (recorder.scratch(_spec(recorder, sliding, region)) for region in (source, target))
@@ -60,7 +60,7 @@ def mend_maxima(recorder: Recorder, sliding: Sliding, x: Region, y: Region) -> N
 def backward(recorder: Recorder, sliding: Sliding, x_and_y: Sequence[Region], dy: Region, dx: Region) -> None:
     """`x_and_y` is empty for the averages. Where windows overlap, "max" sums its gradients in no fixed order."""
     descriptor = sliding.descriptor()
-    for block in sliding.blocks(*dx.shape[:2]):
+    for block in sliding.blocks(recorder, *dx.shape[:2]):
         target, reads = block.of(dx), [block.of(region) for region in (*x_and_y, dy)]
         with recorder.scope(), staging.writable(recorder, target, _spec(recorder, sliding, target)) as result:
             *known, gradient = (_tensor(staging.readable(recorder, r, _spec(recorder, sliding, r))) for r in reads)

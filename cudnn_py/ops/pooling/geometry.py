@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import product
 from typing import Any, NamedTuple
 
 from cudnn_py.arrays.spec import TensorSpec, image_order, packed
 from cudnn_py.descriptors.pooling import MAX_AXIS, PoolingDescriptor, PoolingMode, max_results
 from cudnn_py.plans import copying
+from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
 
 
@@ -79,11 +79,15 @@ class Sliding(NamedTuple):
         most = min(copying.MAX_SPAN // max(elements, results), max_results(self.spans) // results)
         return most if len(self.axes) == 2 else min(most, MAX_AXIS)  # more are in common use only with two axes
 
-    def blocks(self, batch: int, channels: int) -> Iterator[Block]:
+    def takes(self, batch: int, channels: int) -> bool:
+        """Whether one call can take them all."""
+        return max(batch, channels) <= MAX_AXIS and batch * channels <= self.most_planes
+
+    def blocks(self, recorder: Recorder, batch: int, channels: int) -> Iterator[Block]:
         """Parts that cover the data, each small enough for one call."""
         width = min(channels, MAX_AXIS, self.most_planes)
-        samples = copying.pieces(batch, min(MAX_AXIS, self.most_planes // width))
-        return map(Block._make, product(samples, copying.pieces(channels, width)))
+        samples = batch, min(MAX_AXIS, self.most_planes // width)
+        return map(Block._make, copying.tiles(recorder, samples, (channels, width)))
 
     def spec(self, shape: Sequence[int], dtype: object) -> TensorSpec:
         return packed(shape, dtype, image_order(len(shape), self.channels_last))

@@ -98,7 +98,7 @@ class Resample(Route):
     def applies(cls, sliding: Sliding, x: TensorSpec) -> bool:
         if x.dtype.name == "float64" or sliding.divisor or math.prod(sliding.spans) > cls._MOST_IN_A_WINDOW:
             return False
-        if not sliding.most_planes or len(list(sliding.blocks(*x.shape[:2]))) > 1:
+        if not sliding.takes(*x.shape[:2]):
             return False
         if sliding.channels_last:  # more padding would count in the divisor of "avg"
             is_vectors = x.shape[1] * x.dtype.itemsize % cls._VECTOR_BYTES == 0

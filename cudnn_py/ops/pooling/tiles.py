@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,8 @@ from cudnn_py.ops.steps.combining import combine
 from cudnn_py.plans import copying, staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
+
+_FEW_PARTS = 16  # along an axis. More of them are aligned, at the price of one more
 
 
 class _Stretch(NamedTuple):
@@ -38,6 +40,9 @@ class _Stretch(NamedTuple):
         span, count = self.whole.span, len(self.windows)
         step = self.whole.step * self.windows.step if count > 1 else span
         return Axis((count - 1) * step + span, span, step, 0, count)
+
+    def part(self, start: int, count: int) -> _Stretch:
+        return self._replace(windows=self.windows[start : start + count])
 
 
 class _Tile(NamedTuple):
@@ -106,7 +111,7 @@ def _unpadded(whole: Sliding, stretches: Sequence[_Stretch]) -> Sliding:
     return Sliding("max" if whole.mode == "max" else "avg", tuple(stretch.axis for stretch in stretches), last)
 
 
-def _tiles(whole: Sliding, shape: Sequence[int], apart: bool = False) -> Iterator[_Tile]:
+def _tiles(recorder: Recorder, whole: Sliding, shape: Sequence[int], apart: bool = False) -> Iterator[_Tile]:
     """With `apart`, the windows of each tile do not overlap."""
     window = tuple(whole.spans)
     if max(window) > MAX_AXIS or math.prod(window) > copying.MAX_SPAN:
@@ -119,23 +124,37 @@ def _tiles(whole: Sliding, shape: Sequence[int], apart: bool = False) -> Iterato
         every = min(-(-axis.span // axis.step), axis.windows) if apart else 1
         phases.append([_Stretch(axis, range(first, axis.windows, every)) for first in range(every)])
     for stretches in product(*phases):
-        for part in _small_enough(whole, stretches):
-            yield from (_Tile(whole, block, part) for block in _unpadded(whole, part).blocks(*shape[:2]))
+        for part in _parts(recorder, stretches, _small_enough(whole, stretches)):
+            yield from (_Tile(whole, block, part) for block in _unpadded(whole, part).blocks(recorder, *shape[:2]))
 
 
-def _small_enough(whole: Sliding, stretches: tuple[_Stretch, ...]) -> Iterator[tuple[_Stretch, ...]]:
-    """Halve the longest stretch until one call can take a plane."""
-    if _unpadded(whole, stretches).most_planes:
-        yield stretches
+def _small_enough(whole: Sliding, stretches: Sequence[_Stretch]) -> list[int]:
+    """The windows of a tile along each axis. The longest stretch is halved until one call can take a plane."""
+    parts = list(stretches)
+    while not _unpadded(whole, parts).most_planes:
+        longest = max((i for i, s in enumerate(parts) if len(s.windows) > 1), key=lambda i: parts[i].axis.size)
+        parts[longest] = parts[longest].part(0, -(-len(parts[longest].windows) // 2))
+    return [len(part.windows) for part in parts]
+
+
+def _parts(recorder: Recorder, stretches: Sequence[_Stretch], most: Sequence[int]) -> Iterator[tuple[_Stretch, ...]]:
+    """Each stretch in parts of up to that many windows. Those that reach no padding are all alike."""
+    if not stretches:
+        yield ()
         return
-    longest = max((i for i, s in enumerate(stretches) if len(s.windows) > 1), key=lambda i: stretches[i].axis.size)
-    axis, windows = stretches[longest]
-    for half in (windows[: len(windows) // 2], windows[len(windows) // 2 :]):
-        yield from _small_enough(whole, (*stretches[:longest], _Stretch(axis, half), *stretches[longest + 1 :]))
+    stretch, total = stretches[0], len(stretches[0].windows)
+    cut = copying.Cut(total, most[0]) if total <= _FEW_PARTS * most[0] else copying.Cut.of(total, most[0])
+    reach, step = stretch.part(0, cut.step).axis.size, cut.step * stretch.windows.step * stretch.whole.step
+    first = min(max(-(stretch.start // step), 0), cut.count)
+    last = min(max((stretch.whole.size - stretch.start - reach) // step + 1, first), cut.count)
+    inside = (first + number for number in recorder.passes(last - first))
+    for number in chain(range(first), inside, range(last, cut.count)):
+        for rest in _parts(recorder, stretches[1:], most[1:]):
+            yield stretch.part(*cut.piece(number)), *rest
 
 
 def forward(recorder: Recorder, sliding: Sliding, x: Region, y: Region) -> None:
-    for tile in _tiles(sliding, x.shape):
+    for tile in _tiles(recorder, sliding, x.shape):
         with recorder.scope():
             source, target = tile.load(recorder, x), tile.results(y)
             result = tile.stand_in(recorder, target, target.shape[2:])
@@ -149,7 +168,7 @@ def backward(
 ) -> None:
     """`x_and_y` is empty for the averages. With `apart`, no call has two gradients to add up in one place."""
     staging.clear(recorder, dx)
-    for tile in _tiles(sliding, dx.shape, apart):
+    for tile in _tiles(recorder, sliding, dx.shape, apart):
         with recorder.scope():
             known = (tile.load(recorder, x_and_y[0]), tile.load_results(recorder, x_and_y[1])) if x_and_y else ()
             gradient = tile.load_results(recorder, dy)

@@ -55,7 +55,7 @@ def _inverse(math: Arithmetic, x: Region) -> Region:
     variance = math.combine("max", math.magnitude(x), float(np.finfo(math.dtype).tiny)).flat()
     root, zeros = math.new(x.shape), math.zeros(x.shape)
     ones = _complement(math, zeros)
-    for start, length in copying.pieces(x.size, _MOST_CHANNELS):
+    for ((start, length),) in copying.tiles(math.recorder, (x.size, _MOST_CHANNELS)):
         one, zero, var, y = (region.flat().narrow(0, start, length) for region in (ones, zeros, variance, root))
         norm = BatchNormDescriptor(TensorDescriptor((1, length, 1, 1), math.dtype), mode="per_activation", eps=0)
         norm.forward_inference(math.recorder, one, y, scale=one, bias=zero, running_mean=zero, running_var=var)

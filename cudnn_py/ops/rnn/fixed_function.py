@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cudnn_py import raw
 from cudnn_py.arrays.dtypes import FLOAT32, compute_type
@@ -55,9 +55,9 @@ class FixedFunction(Route):
         self._steps, self._batch = x.shape[1::-1] if settings.batch_first else x.shape[:2]
         room = max(copying.MAX_SPAN // sizes.step_elements, 1)
         steps = max(self._steps if sizes.bidirectional else min(self._steps, rnn_data.MAX_STEPS, room), 1)
-        self._spans = list(copying.pieces(self._steps, steps))
-        self._groups = list(copying.pieces(self._batch, max(min(GROUP_SIZE, room // steps), 1)))
-        self._calls = len(self._spans) * len(self._groups)
+        self._spans = copying.Cut.of(self._steps, steps)
+        self._groups = copying.Cut.of(self._batch, max(min(GROUP_SIZE, room // steps), 1))
+        self._calls = self._spans.count * self._groups.count
         self._known_sizes: _Sizes | None = None
         self._known_space: WeightSpace | None = None
 
@@ -90,7 +90,8 @@ class FixedFunction(Route):
 
     def _greediest_inputs(self) -> Iterator[rnn_data.RNNDataDescriptor]:
         """The reserve must hold any lengths. Full ones have the most steps, but others also need sorting."""
-        for steps, batch in product({count for _, count in self._spans}, {count for _, count in self._groups}):
+        counts = ({cut.piece(number)[1] for number in (0, cut.count - 1)} for cut in (self._spans, self._groups))
+        for steps, batch in product(*counts):
             full, short = [steps] * (batch - 1), max(steps - 1, 1)
             for lengths in ([*full, steps], [*full, short], [short, *full]):
                 yield describe(self._settings, self._dtype, steps, lengths, self._settings.sizes.input_size)
@@ -101,33 +102,47 @@ class FixedFunction(Route):
     def _bytes(self, recorder: Recorder, shares: int) -> int:
         """Of the reserve, as far as that many of cuDNN's shares."""
         generator, carried, share = self._sizes(recorder)
-        return generator + (len(self._spans) - 1) * len(self._settings.sizes.state_sizes) * carried + shares * share
+        return generator + (self._spans.count - 1) * len(self._settings.sizes.state_sizes) * carried + shares * share
 
     def reserve_size(self, recorder: Recorder) -> int:
         return self._bytes(recorder, self._calls) if self._calls else 0
 
-    def _carried(self, recorder: Recorder, saved: RNNSaved | None) -> list[_States]:
-        """Room for the states, or their gradients, between one span and the next."""
+    def _carried(
+        self, recorder: Recorder, saved: RNNSaved | None, first: _States, last: _States
+    ) -> Callable[[int], _States]:
+        """The states, or their gradients, at the start of a span. Those between two spans get room of their own."""
         specs = [self._state_spec(size) for size in self._settings.sizes.state_sizes]
+        pitch = round_up(self._state_spec(self._settings.sizes.hidden_size).nbytes, _ALIGNMENT)
         if saved is None:
-            return [[recorder.scratch(spec) for spec in specs] for _ in self._spans[1:]]
-        generator, carried, _ = self._sizes(recorder)
-        starts = iter(range(generator, self._bytes(recorder, 0), carried))
-        return [[replace(saved.reserve.narrow(0, next(starts), 0), spec=s) for s in specs] for _ in self._spans[1:]]
+            room, skip = recorder.scratch((self._spans.count - 1) * len(specs) * pitch), 0
+        else:
+            room, skip = saved.reserve, self._sizes(recorder).generator
+
+        def before(span: int) -> _States:
+            if span in (0, self._spans.count):
+                return last if span else first
+            start = skip + (span - 1) * len(specs) * pitch
+            return [replace(room.narrow(0, start + n * pitch, 0), spec=spec) for n, spec in enumerate(specs)]
+
+        return before
 
     def _pieces(
-        self, recorder: Recorder, inputs: RNNInputs, saved: RNNSaved | None, spans: Sequence[int]
+        self, recorder: Recorder, inputs: RNNInputs, saved: RNNSaved | None, backwards: bool = False
     ) -> Iterator[tuple[int, Piece, Region | None]]:
         """The number of each call's span, its piece, and its share of the reserve."""
         if isinstance(inputs.lengths, Region):
             raise NotSupportedError("lengths is a device array, but this operation needs it on the host")
-        given = [self._steps] * self._batch if inputs.lengths is None else inputs.lengths
-        lengths = check_lengths("lengths", given, self._batch, 1, self._steps)
-        for span, (number, group) in product(spans, enumerate(self._groups)):
-            before = span * len(self._groups) + number
-            share = saved and saved.reserve.narrow(0, self._bytes(recorder, before), self._sizes(recorder).share)
-            with recorder.scope():
-                yield span, Piece(recorder, self._settings, self._dtype, self._spans[span], group, lengths), share
+        given, spans, groups = inputs.lengths, self._spans, self._groups
+        lengths = None if given is None else check_lengths("lengths", given, self._batch, 1, self._steps)
+        passes: Any = recorder.passes if lengths is None else range  # lengths make each call different
+        for turn in passes(spans.count):
+            span = spans.count - 1 - turn if backwards else turn
+            for number in passes(groups.count):
+                before = span * groups.count + number
+                share = saved and saved.reserve.narrow(0, self._bytes(recorder, before), self._sizes(recorder).share)
+                with recorder.scope():
+                    part = spans.piece(span), groups.piece(number)
+                    yield span, Piece(recorder, self._settings, self._dtype, *part, lengths), share
 
     @contextmanager
     def _states(
@@ -150,20 +165,20 @@ class FixedFunction(Route):
         dropout = seeding.seeded_dropout(recorder, rate, inputs.seed, saved and saved.reserve) if rate else None
         network = self._network(recorder, dropout)
         weights = self._space(recorder, network).read(recorder, inputs.weights)
-        states = [inputs[2:4], *self._carried(recorder, saved), output[1:]]
-        for span, piece, reserve in self._pieces(recorder, inputs, saved, range(len(self._spans))):
+        states = self._carried(recorder, saved, inputs[2:4], output[1:])
+        for span, piece, reserve in self._pieces(recorder, inputs, saved):
             # cuDNN drops out only in training, so the output alone then needs a reserve too.
             sizes = network.buffer_sizes(recorder, piece.x, training=bool(saved or rate))
             with (
                 piece.write(output.y, self._settings.sizes.out_size) as y,
-                self._states(piece, states[span], states[span + 1], ("h_n", "c_n")) as finals,
+                self._states(piece, states(span), states(span + 1), ("h_n", "c_n")) as finals,
             ):
                 network.forward(
                     recorder,
                     (piece.x, piece.read(inputs.x)),
                     (piece.y, y),
                     weights=weights,
-                    **self._read_states(piece, states[span], ("h_0", "c_0")),
+                    **self._read_states(piece, states(span), ("h_0", "c_0")),
                     **finals,
                     workspace=recorder.scratch(sizes.workspace),
                     reserve=reserve or (recorder.scratch(sizes.reserve) if rate else None),
@@ -182,19 +197,19 @@ class FixedFunction(Route):
         network = self._network(recorder, seeding.replayed_dropout(recorder, rate, saved.reserve) if rate else None)
         space = self._space(recorder, network)
         weights = space.read(recorder, inputs.weights)
-        states = [inputs[2:4], *self._carried(recorder, saved)]
-        dstates = [grads[2:], *self._carried(recorder, None), dy[1:]]
+        states = self._carried(recorder, saved, inputs[2:4], ())
+        dstates = self._carried(recorder, None, grads[2:], dy[1:])
         with ExitStack() as stack:
             dweights = grads.weights and stack.enter_context(space.write(recorder, grads.weights))
             total = dweights and stack.enter_context(self._sum(recorder, dweights))
-            for span, piece, share in self._pieces(recorder, inputs, saved, range(len(self._spans))[::-1]):
+            for span, piece, share in self._pieces(recorder, inputs, saved, backwards=True):
                 assert share is not None
                 sizes = network.buffer_sizes(recorder, piece.x)
                 reserve = recorder.scratch(share.spec)  # cuDNN changes it, and backward may be called again
                 copying.copy(recorder, share, reserve)
                 with (
                     piece.write(grads.x, self._settings.sizes.input_size) as dx,
-                    self._states(piece, dstates[span + 1], dstates[span], ("dh_0", "dc_0")) as initials,
+                    self._states(piece, dstates(span + 1), dstates(span), ("dh_0", "dc_0")) as initials,
                 ):
                     done = network.backward_data(
                         recorder,
@@ -203,8 +218,8 @@ class FixedFunction(Route):
                         piece.read(dy.y),
                         dx=dx,
                         weights=weights,
-                        **self._read_states(piece, states[span], ("h_0", "c_0")),
-                        **self._read_states(piece, dstates[span + 1], ("dh_n", "dc_n")),
+                        **self._read_states(piece, states(span), ("h_0", "c_0")),
+                        **self._read_states(piece, dstates(span + 1), ("dh_n", "dc_n")),
                         **initials,
                         workspace=recorder.scratch(sizes.workspace),
                         reserve=reserve,

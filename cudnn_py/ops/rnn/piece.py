@@ -37,12 +37,14 @@ class Piece:
         dtype: DType,
         span: tuple[int, int],
         group: tuple[int, int],
-        lengths: Sequence[int],
+        lengths: Sequence[int] | None,
     ) -> None:
         self._recorder, self._dtype, self._sizes = recorder, dtype, settings.sizes
         self._span, self._group = span, group
         (begin, self._steps), (first, self._batch) = span, group
-        own = [min(max(length - begin, 0), self._steps) for length in lengths[first : first + self._batch]]
+        own = [self._steps] * self._batch
+        if lengths is not None:
+            own = [min(max(length - begin, 0), self._steps) for length in lengths[first : first + self._batch]]
         self._short = [run for run in copying.runs(own) if run[2] < self._steps]
         self._idle = [(start, count) for start, count, length in self._short if not length]
         self._order = (1, 0, 2) if settings.batch_first else (0, 1, 2)

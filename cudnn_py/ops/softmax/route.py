@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -101,7 +100,7 @@ class SoftmaxRoute(Route):
         order = (0, 1, 2) if self.by_channel else (0, 2, 1)
         reads = [staging.readable(recorder, read, spec) for read in reads]
         with staging.writable(recorder, out, spec) as dense:
-            for first, last in itertools.product(copying.pieces(outer, down), copying.pieces(inner, across)):
+            for first, last in copying.tiles(recorder, (outer, down), (inner, across)):
                 *parts, target = (
                     region.view(self.slices).narrow(0, *first).narrow(2, *last).permute(order)
                     for region in (*reads, dense)

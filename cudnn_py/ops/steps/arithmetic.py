@@ -27,6 +27,7 @@ from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
 
 _MAX_MATRICES = 65535
+_LONGEST_UPLOADED_RANGE = 2**17
 
 
 def _tensor(region: Region, shape: Sequence[int] | None = None) -> tuple[TensorDescriptor, Region]:
@@ -50,7 +51,19 @@ class Arithmetic:
         return staging.filled(self.recorder, packed(shape, self.dtype), 0)
 
     def constant(self, values: ArrayLike, shape: Sequence[int] = (1, 1, 1, 1)) -> Region:
+        if isinstance(values, range) and len(values) > _LONGEST_UPLOADED_RANGE:
+            return self._counted(values).view(shape)
         return self.recorder.constant("a constant", Constant(np.array(values, self.dtype).ravel())).view(shape)
+
+    def _counted(self, values: range) -> Region:
+        """The range is doubled on the device, so that the host holds only its start."""
+        out, done = self.new((1, 1, 1, len(values))), _LONGEST_UPLOADED_RANGE
+        with self.recorder.scope():
+            self.store(self.constant(values[:done], (1, 1, 1, done)), out.narrow(3, 0, done))
+        while more := min(done, len(values) - done):
+            self.combine("add", out.narrow(3, 0, more), done * values.step, out=out.narrow(3, done, more))
+            done += more
+        return out
 
     def load(self, region: Region) -> Region:
         """A float region of any type and strides, in the form that the other methods take."""
@@ -161,7 +174,7 @@ class Arithmetic:
             for name, region in (("a", a), ("b", b))
         )
         out = self.new((count, x.shape[1], y.shape[2]))
-        for start, length in copying.pieces(count, _MAX_MATRICES):
+        for ((start, length),) in copying.tiles(self.recorder, (count, _MAX_MATRICES)):
             parts = {name: region.narrow(0, start, length) for name, region in (("a", x), ("b", y), ("out", out))}
             record_graph(self.recorder, _matmul_graph(parts["a"].spec, parts["b"].spec), parts)
         shape = (*a.shape[:2], a.shape[3 if "a" in flip else 2], b.shape[2 if "b" in flip else 3])

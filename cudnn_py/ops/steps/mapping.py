@@ -16,7 +16,7 @@ from cudnn_py.graph.recording import record_graph
 from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.ops.steps.layouts import like, memory_order
 from cudnn_py.plans import copying, staging
-from cudnn_py.plans.recorder import Recorder
+from cudnn_py.plans.recorder import Recorder, round_up
 from cudnn_py.plans.region import Region
 
 Engine = Literal["graph", "fixed_function"]
@@ -28,6 +28,7 @@ TILE = 2**24
 _MOST_ALONG_AN_AXIS = 65535
 _FOLD = 1024  # a longer row is only taken if it folds into rows of this length
 _NOT_WORTH_COMPILING = 2**16
+_MANY_ROWS, _WORTH_A_CALL = 2**14, 2**19  # over that many rows, and shorter, are copied several at a time
 
 
 class Formula(NamedTuple):
@@ -52,7 +53,7 @@ def map_elements(
     reads = [read.without_repeats() if formula.broadcasts else read.broadcast(out.shape) for read in reads]
     with recorder.scope(), staging.writable(recorder, out, like(out.spec)) as dense:
         matrices, (rows, columns) = _as_matrices(recorder, reads, out.shape, order)
-        for box in _tiles(rows, columns):
+        for box in _tiles(recorder, rows, columns):
             target = _cut(dense.view((rows, columns)), box)
             with recorder.scope(), staging.writable(recorder, target, packed(target.shape, out.dtype)) as tile:
                 parts = [_cut(matrix, box) for matrix in matrices]
@@ -92,17 +93,20 @@ def _as_matrices(
     return matrices, (rows, columns)
 
 
-_Box = tuple[tuple[int, int], tuple[int, int]]  # the start and length along each axis
+_Box = Sequence[tuple[int, int]]  # the start and length along each axis
 
 
-def _tiles(rows: int, columns: int) -> Iterator[_Box]:
-    if columns <= _MOST_ALONG_AN_AXIS:
-        for piece in copying.pieces(rows, min(_MOST_ALONG_AN_AXIS, TILE // columns)):
-            yield piece, (0, columns)
+def _tiles(recorder: Recorder, rows: int, columns: int) -> Iterator[_Box]:
+    if columns <= _MOST_ALONG_AN_AXIS or (recorder.allow_copy and rows > _MANY_ROWS and columns < _WORTH_A_CALL):
+        parts = -(-columns // (_MOST_ALONG_AN_AXIS // 16 * 16))
+        width = columns if columns <= _MOST_ALONG_AN_AXIS else round_up(-(-columns // parts), 16)
+        yield from copying.tiles(recorder, (rows, min(_MOST_ALONG_AN_AXIS, TILE // width)), (columns, width))
         return
     tail = columns % _FOLD
-    across = [*copying.pieces(columns - tail, TILE), *[(columns - tail, tail)] * bool(tail)]
-    yield from (((row, 1), piece) for row in range(rows) for piece in across)
+    for row in recorder.passes(rows):
+        yield from (((row, 1), piece) for (piece,) in copying.tiles(recorder, (columns - tail, TILE)))
+        if tail:
+            yield (row, 1), (columns - tail, tail)
 
 
 def _cut(matrix: Region, box: _Box) -> Region:

@@ -78,12 +78,11 @@ def _middle(arithmetic: Arithmetic, kernel: ReduceTensorMode, x: Region) -> Regi
     outer, terms, inner = x.shape
     down = min(terms, max(TILE // inner, _LEAST_STEP))
     across = min(inner, TILE // down)
-    steps = list(copying.pieces(terms, down))
-    partial = arithmetic.new((outer, len(steps), inner))
-    boxes = itertools.product(
-        copying.pieces(outer, TILE // (down * across)), enumerate(steps), copying.pieces(inner, across)
-    )
-    for first, (number, step), last in boxes:
+    steps = copying.Cut.of(terms, down)
+    partial = arithmetic.new((outer, steps.count, inner))
+    axes = (outer, TILE // (down * across)), (terms, down), (inner, across)
+    for first, step, last in copying.tiles(arithmetic.recorder, *axes):
+        number = step[0] // steps.step
         tile, target = (region.narrow(0, *first).narrow(2, *last) for region in (x, partial))
         with arithmetic.recorder.scope():
             tile, target = arithmetic.load(tile.narrow(1, *step)), target.narrow(1, number, 1)
@@ -93,7 +92,7 @@ def _middle(arithmetic: Arithmetic, kernel: ReduceTensorMode, x: Region) -> Regi
             elif kernel in _OF_MAGNITUDES:
                 tile = arithmetic.magnitude(tile)
             arithmetic.store(tile.view(target.shape), target)
-    return partial if len(steps) == 1 else _middle(arithmetic, kernel, partial)
+    return partial if steps.count == 1 else _middle(arithmetic, kernel, partial)
 
 
 def _once(arithmetic: Arithmetic, kernel: ReduceTensorMode, x: Region, shape: Sequence[int]) -> Region:

@@ -9,11 +9,12 @@ import cudnn_py as dnn
 from cudnn_py import TensorSpec
 from cudnn_py.ops.convolution.geometry import Axis
 from cudnn_py.ops.convolution.padding import _fit
-from cudnn_py.ops.convolution.splitting import Operands, blocks
+from cudnn_py.ops.convolution.splitting import Blocks, Operands
 from cudnn_py.ops.steps.activating import MODES
 from cudnn_py.plans.region import Region
 from tests.helpers import FLOATS, strides_for
 from tests.ops.convolution.cases import GEOMETRIES
+from tests.ops.limits import EveryPass
 
 
 def spec(*shape, dtype="float32", layout="packed"):
@@ -141,9 +142,10 @@ def test_cudnn_is_given_padding_with_the_same_windows(image, features, taps, str
 @pytest.mark.parametrize("target", Operands._fields)
 def test_blocks_are_small_and_hold_each_product_once(shapes, target):
     whole = Operands(*(Region(i, name="x", spec=spec(*shape), slot_alignment=16) for i, shape in enumerate(shapes)))
-    found = blocks(whole, target)
-    terms = [block for row in found.values() for block in row]
-    assert sum(part.size for part in found) == getattr(whole, target).size
+    found = [list(row) for row in Blocks(whole, target).parts(EveryPass())]
+    terms = [block for row in found for block in row]
+    assert all(len({getattr(block, target) for block in row}) == 1 for row in found)
+    assert sum(getattr(row[0], target).size for row in found) == getattr(whole, target).size
     assert sum(block.image.shape[0] * block.weight.size for block in terms) == shapes[0][0] * whole.weight.size
     assert all(max(part.shape[:2]) <= 65535 and part.size <= 2**30 for block in terms for part in block)
 

@@ -158,8 +158,8 @@ def test_the_engines_accept(described, op, shape, layout, dtype):
 
 def test_the_longest_row(described):
     for op in OPS[:2]:
-        assert op.is_supported(spec((3, 2**30 - 1), "float64"), device=described, backward=True) is True
-        assert op.is_supported(spec((3, 2**30), "float64"), device=described) is False
+        assert op.is_supported(spec((2, 2**30 - 1), "float64"), device=described, backward=True) is True
+        assert op.is_supported(spec((2, 2**30), "float64"), device=described) is False
 
 
 @pytest.mark.parametrize(

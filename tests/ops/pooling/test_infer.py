@@ -14,6 +14,7 @@ from cudnn_py.arrays.spec import packed
 from cudnn_py.ops.base import planning
 from cudnn_py.ops.pooling import tiles
 from tests.helpers import FLOATS, strides_for
+from tests.ops.limits import EveryPass
 from tests.ops.pooling.cases import GEOMETRIES, GRAPHS, MODES, window
 
 LAST = "channels_last"
@@ -135,12 +136,13 @@ def test_the_first_route(x, options, expected):
         ((1, 2, 60_000, 60_000), window(3, 2, 1)),
         ((3, 1, 32, 320_001), window((3, 2049), 1, (1, 1024))),
         ((300, 300, 4, 4, 4), window(2)),
+        ((1, 2, 3_000_001), window(40_001, 3, 20_000)),
     ],
 )
 def test_tiles_cover_each_window_once_and_fit_a_call(shape, options):
     op, x = dnn.Pooling(**options), spec(shape)
     results = 0
-    for tile in tiles._tiles(op._sliding(x), shape):
+    for tile in tiles._tiles(EveryPass(), op._sliding(x), shape):
         sizes = (tile.block.batch[1], tile.block.channels[1], *(axis.size for axis in tile.sliding.axes))
         y = packed(tile.sliding.descriptor().output_shape(dnn.TensorDescriptor(sizes, "float32")), "float32")
         assert y.shape[2:] == tuple(len(stretch.windows) for stretch in tile.stretches)
