@@ -103,5 +103,5 @@ def test_many_long_rows_go_together(monkeypatch, fresh_plans, a, b, dtype):
 def test_a_column_minus_a_row_in_2_31_elements():
     rng = np.random.default_rng(0)
     a, b = normal(rng, (32_771, 1), "float16"), normal(rng, (70_001,), "float16")
-    positions, y = sample(dnn.Elementwise(mode="sub")(put(a), put(b)))
+    positions, y = sample(dnn.Elementwise(mode="sub")(dnn.asarray(a), dnn.asarray(b)))
     assert_close(y, a[positions].astype("float64") - b, "float16")

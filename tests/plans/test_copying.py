@@ -62,6 +62,17 @@ def test_long_reversed_axes(shape, signs, add):
         assert np.array_equal(host(target), add * old - values)
 
 
+@pytest.mark.parametrize("order", [(3, 2, 1, 0), (0, 3, 2, 1), (2, 0, 3, 1)], ids=str)
+def test_many_axes_in_slabs(order, monkeypatch):
+    monkeypatch.setattr(copying, "_MANY_AXES_ELEMENTS", 500)
+    monkeypatch.setattr(copying, "_MOST_HALVED", 2000)
+    values = np.random.default_rng(0).integers(-5000, 5000, (41, 37, 5, 7))
+    source = Guarded(dnn.TensorSpec(values.shape, "float32", packed_strides(values.shape, order)), values, 1)
+    target = Guarded(dnn.TensorSpec(values.shape, "float32"))
+    copy(source, target)
+    assert np.array_equal(host(target), values)
+
+
 @pytest.mark.parametrize(
     ("rows", "width", "dtype"), [(5, 131, "float16"), (70_000, 33, "float32"), (2, 70_001, "float64")]
 )

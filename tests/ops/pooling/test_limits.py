@@ -5,6 +5,7 @@ import pytest
 
 import cudnn_py as dnn
 from cudnn_py import reference
+from cudnn_py.plans import copying
 from tests.helpers import assert_close
 from tests.ops.limits import periodic, sample
 from tests.ops.pooling.cases import MODES, PoolingCase, distinct, window
@@ -39,6 +40,13 @@ def test_a_long_axis_in_a_graph(shape, mode):
 @pytest.mark.parametrize("mode", MODES)
 def test_overlapping_windows_across_the_cuts_of_a_long_axis(mode):
     PoolingCase((1, 2, 200_001), **window(5, 3, 2, True), **MODES[mode]).check()
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_axis_in_very_many_parts(mode, monkeypatch):
+    """The last two parts reach the padding."""
+    monkeypatch.setattr(copying, "MAX_SPAN", 64)
+    PoolingCase((1, 1, 3009), **window(9, 1, 4), **MODES[mode]).check()
 
 
 @pytest.mark.parametrize("mode", ["max", "avg"])

@@ -81,7 +81,7 @@ def test_a_long_float32_sum_does_not_drift():
     assert_close(dnn.Reduce()(x), np.float64(np.float32(0.1)) * (2**26 + 1), "float32")
 
 
-@pytest.mark.parametrize("shape", [(5, 33, 1), (2, 17, 9), (40, 3, 2), (1, 5, 70)], ids=str)
+@pytest.mark.parametrize("shape", [(5, 33, 1), (2, 17, 9), (40, 3, 2), (1, 5, 70), (1, 401, 8)], ids=str)
 @pytest.mark.parametrize("mode", ["sum", "norm1", "min"])
 def test_tiles(mode, shape, monkeypatch):
     monkeypatch.setattr(reducing, "TILE", 32)
