@@ -77,11 +77,13 @@ PAST_A_LIMIT = [  # a part of the message, and the call
     ("weight has 4,294,967,296", call(dnn.Convolution(), half(1, 2**16, 1), half(2**16, 2**16, 1))),
     ("serves up to 268,435,456", call(dnn.Dropout(), half(2**33), seed=spec(2, dtype="int64"))),
     ("limit is 2,147,483,647", call(dnn.GridSample(), spec(1, 1, 2**16, 2**16), spec(1, 1, 1, 2))),
+    ("limit is 2,147,483,647", call(dnn.GridSample(), spec(1, 1, 1, 2**31), spec(1, 1, 1, 2))),
     ("limit is 1,073,741,823", call(dnn.GroupNorm(num_groups=1), half(2, 4, 2**30))),
     ("limit is 1,073,741,823", call(dnn.InstanceNorm(), half(2, 4, 2**30))),
     ("limit is 1,073,741,823", call(dnn.LayerNorm(), half(8, 2**30))),
     ("limit is 1,073,741,823", call(dnn.RMSNorm(), half(8, 2**30))),
     ("limits are 65,535 along an axis", call(dnn.Pooling(kernel_size=2**16), half(1, 1, 2**33))),
+    ("limit is 1,073,741,824", call(dnn.MultiHeadAttention(heads=1, q_size=8), *[spec(1, 2**26, 8)] * 3)),
     ("cannot be run in parts", rnn(2**30, 1, bidirectional=True)),
     ("2,147,483,647", rnn(1, 1, 128, num_layers=65_535)),
     ("limit is 1,073,741,824", call(dnn.ScaledDotProductAttention(), *[spec(1, 1, 2**26, 8)] * 3)),
@@ -89,6 +91,8 @@ PAST_A_LIMIT = [  # a part of the message, and the call
 ]
 
 FITTING = [
+    call(dnn.AffineGrid(size=(1, 2**31 - 1)), spec(1, 2, 3)),
+    call(dnn.GridSample(), spec(2**27, 1, 4, 4), spec(2**27, 4, 4, 2)),
     call(dnn.Activation(mode="relu"), half(2**34)),
     call(dnn.BatchNorm(training=False), half(2**27, 3, 4, 4), *[spec(3)] * 4),
     call(dnn.Convolution(), spec(2**31, 1, 1), spec(1, 1, 1)),
@@ -107,6 +111,7 @@ FITTING = [
     rnn(2**28, 1),
     rnn(1, 2**28),
     call(dnn.Reduce(mode="max", axes=1), spec(2**29, 8)),
+    call(dnn.ScaledDotProductAttention(), *[spec(256, 32, 1024, 64)] * 3),
     call(dnn.Softmax(), spec(2**30, 8)),
 ]
 

@@ -259,7 +259,12 @@ def test_unfused_in_tiles(monkeypatch, at_once):
     DotProductCase("float64", kv_heads=2, bias=(1, 4, 40, 72), scale=1 / at_once**0.25, **SHORT).check()
 
 
-@pytest.mark.parametrize("shape", [{"batch": 70_000}, {"steps": 70_000}, {"keys": 70_000}], ids=str)
+def test_unfused_in_very_many_tiles(monkeypatch):
+    monkeypatch.setattr(unfused, "_SCORES_AT_ONCE", 1)
+    DotProductCase("float64", batch=12, heads=2, steps=4, keys=6, size=4, bias=(1, 2, 4, 6), causal=True).check()
+
+
+@pytest.mark.parametrize("shape", [{"batch": 70_000}, {"steps": 70_000}, {"keys": 70_000}, {"keys": 300_000}], ids=str)
 def test_unfused_on_long_axes(shape):
     DotProductCase("float64", **{"batch": 1, "heads": 2, "steps": 2, "keys": 3, "size": 3} | shape).check()
 

@@ -73,13 +73,16 @@ class FixedFunction(AttentionRoute):
         self._part_count = max(-(-batch // most), 1)
         self._part_size = -(-batch // self._part_count)
 
-    def _layer(self, recorder: Recorder, steps: int, batch: int) -> AttentionDescriptor:
-        settings, sizes, (_, beams, kv_beams, _, keys) = self._settings, self._settings.sizes, self._extents
-        for name, found in (("k", keys), ("q", self._training_steps)):  # whatever the lengths are
+    def _require_few_steps(self) -> None:
+        for name, found in (("k", self._extents.keys), ("q", self._training_steps)):  # whatever the lengths are
             if found > MAX_STEPS:
                 raise NotSupportedError(
                     f"{name} needs {found:,} steps, but cuDNN's attention gives wrong values beyond {MAX_STEPS:,}"
                 )
+
+    def _layer(self, recorder: Recorder, steps: int, batch: int) -> AttentionDescriptor:
+        settings, sizes, (_, beams, kv_beams, _, keys) = self._settings, self._settings.sizes, self._extents
+        self._require_few_steps()
         layer = AttentionDescriptor(
             self._dtype,
             heads=sizes.heads,
@@ -111,6 +114,7 @@ class FixedFunction(AttentionRoute):
     def _schedule(self, inputs: MultiHeadAttentionInputs, training: bool) -> tuple[Schedule, Sequence[int]]:
         """The schedule, and the order in memory of the arrays that cuDNN gets."""
         self._require_host_lengths(inputs)
+        self._require_few_steps()
         # The reserve's size must not depend on the lengths, and backward is only right on the layer's full size.
         found = schedule(self._settings, self._extents, inputs, self._training_steps if training else 0)
         axes = with_beam(self._settings.axes)

@@ -44,6 +44,7 @@ class GraphRoute(AttentionRoute):
         if self._is_empty:
             return 0
         size = self._layout.reserved()[1]
+        recorder.capacity.require(size)
         self._rehearse_backward(Recorder(recorder.described or recorder.handle.device, self._options.allow_copy), size)
         return size
 

@@ -15,7 +15,7 @@ from cudnn_py.ops.multi_head_attention.route import AttentionRoute
 from cudnn_py.ops.multi_head_attention.schedule import schedule
 from cudnn_py.ops.scaled_dot_product_attention.drawing import DrawnMask
 from cudnn_py.ops.steps.arithmetic import Arithmetic
-from cudnn_py.ops.steps.attending import Attention, Randomness, Visibility, without_padding
+from cudnn_py.ops.steps.attending import Attention, Randomness, Visibility, require_few_scores, without_padding
 from cudnn_py.plans import seeding, staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
@@ -95,6 +95,7 @@ class _Layer:
     def __init__(self, route: AttentionRoute, math: Arithmetic, inputs: MultiHeadAttentionInputs) -> None:
         self.route, self.math, self.settings = route, math, route._settings
         route._require_host_lengths(inputs)
+        require_few_scores((route._extents.steps if inputs.step is None else 1) * route._extents.keys)
         found = schedule(self.settings, route._extents, inputs)
         self.entries, sharing = len(found.queries.lengths), found.queries.beams // found.keys.beams
         self.q_lengths = self._per_entry(found.queries.lengths)

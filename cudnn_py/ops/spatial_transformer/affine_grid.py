@@ -12,14 +12,15 @@ from cudnn_py.arrays.dtypes import FLOAT32
 from cudnn_py.arrays.spec import packed
 from cudnn_py.descriptors.spatial_transformer import SpatialTransformerDescriptor
 from cudnn_py.ops.base.contract import Route
-from cudnn_py.ops.spatial_transformer.tiles import Tile, pieces, term, tiles
+from cudnn_py.ops.spatial_transformer.tiles import Tile, per_piece, term, tiles
 from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.ops.steps.reducing import reduce
-from cudnn_py.plans import staging
+from cudnn_py.plans import copying, staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
 
 TILE_POINTS = 2**24
+_LONGEST_UPLOAD = 2**17
 
 
 class AffineGridInputs(NamedTuple):
@@ -65,7 +66,7 @@ class FixedFunction(Route):
     def _pieces(
         self, recorder: Recorder, theta: Region, grid: Region
     ) -> Iterator[tuple[SpatialTransformerDescriptor, Region, Region]]:
-        for start, count in pieces(theta.shape[0], 2 * self.size[0] * self.size[1]):
+        for ((start, count),) in copying.tiles(recorder, (theta.shape[0], per_piece(2 * self.size[0] * self.size[1]))):
             with recorder.scope():
                 descriptor = SpatialTransformerDescriptor((count, 1, *self.size), FLOAT32)
                 yield descriptor, theta.narrow(0, start, count), grid.narrow(0, start, count)
@@ -90,11 +91,11 @@ class Unfused(Route):
 
     def forward(self, recorder: Recorder, inputs: AffineGridInputs, output: Region, saved: object) -> None:
         math = Arithmetic(recorder)
-        for batch, tile in self._parts(output):
+        for batch, tile, xs, ys in self._parts(math, output):
             with recorder.scope():
                 grid, theta = tile.of(output.narrow(0, *batch), 1), math.load(inputs.theta.narrow(0, *batch))
                 across, down, shift = (math.load(_column(theta, index)) for index in range(3))
-                (xs, ys), (count, height, width, _) = self._coordinates(math, tile), grid.shape
+                count, height, width, _ = grid.shape
                 row = math.combine("mul", math.expand(across, (count, 1, width, 2)), xs)
                 column = math.combine("mul", math.expand(down, (count, height, 1, 2)), ys)
                 points = math.expand(math.combine("add", row, shift, out=row), grid.shape)
@@ -105,10 +106,10 @@ class Unfused(Route):
     ) -> None:
         math = Arithmetic(recorder)
         total = math.zeros(grads.theta.shape)
-        for batch, tile in self._parts(dy):
+        for batch, tile, xs, ys in self._parts(math, dy):
             with recorder.scope(), term(recorder, total.narrow(0, *batch), is_first=False) as dtheta:
                 dgrid = math.load(tile.of(dy.narrow(0, *batch), 1))
-                (xs, ys), (count, height, width, _) = self._coordinates(math, tile), dgrid.shape
+                count, height, width, _ = dgrid.shape
                 row, column = math.new((count, 1, width, 2)), math.new((count, height, 1, 2))
                 for sums in (row, column):
                     reduce(recorder, "sum", dgrid, sums)
@@ -116,19 +117,23 @@ class Unfused(Route):
                     reduce(recorder, "sum", terms, _column(dtheta, index))
         math.store(total, grads.theta)
 
-    def _parts(self, grid: Region) -> list[tuple[tuple[int, int], Tile]]:
+    def _parts(self, math: Arithmetic, grid: Region) -> Iterator[tuple[tuple[int, int], Tile, Region, Region]]:
+        """Some samples and a tile, with the x of each of its columns and the y of each row."""
         if not grid.size:
-            return []
-        batches = pieces(grid.shape[0], 4 * min(self.size[0] * self.size[1], TILE_POINTS))
-        return [(batch, tile) for batch in batches for tile in tiles(self.size, TILE_POINTS)]
+            return
+        recorder, (height, width) = math.recorder, self.size
+        xs, ys = self._coordinates(math, (1, 1, width, 1)), self._coordinates(math, (1, height, 1, 1))
+        for (batch,) in copying.tiles(recorder, (grid.shape[0], per_piece(4 * min(height * width, TILE_POINTS)))):
+            for tile in tiles(recorder, self.size, TILE_POINTS):
+                with recorder.scope():
+                    yield batch, tile, math.load(xs.narrow(2, *tile.columns)), math.load(ys.narrow(1, *tile.rows))
 
-    def _coordinates(self, math: Arithmetic, tile: Tile) -> tuple[Region, Region]:
-        """The x of each column and the y of each row."""
-        ys, xs = (
-            (2 * np.arange(start, start + length) - (size - 1)) / max(size - self.align_corners, 1)
-            for size, (start, length) in zip(self.size, tile, strict=True)
-        )
-        return math.constant(xs, (1, 1, xs.size, 1)), math.constant(ys, (1, ys.size, 1, 1))
+    def _coordinates(self, math: Arithmetic, shape: tuple[int, ...]) -> Region:
+        size = max(shape)
+        steps, divisor = range(1 - size, size, 2), max(size - self.align_corners, 1)
+        if size <= _LONGEST_UPLOAD:
+            return math.constant(np.array(steps) / divisor, shape)
+        return math.scale(math.constant(steps, (1, 1, 1, size)), 1 / divisor).view(shape)
 
 
 def _column(theta: Region, index: int) -> Region:

@@ -11,10 +11,10 @@ import numpy as np
 from cudnn_py.arrays.dtypes import compute_type
 from cudnn_py.arrays.spec import TensorSpec, packed
 from cudnn_py.descriptors.spatial_transformer import SpatialTransformerDescriptor, max_channels, max_points
-from cudnn_py.descriptors.tensor import Tensor, TensorDescriptor
+from cudnn_py.descriptors.tensor import MAX_ELEMENTS, Tensor, TensorDescriptor
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.ops.base.contract import Route
-from cudnn_py.ops.spatial_transformer.tiles import pieces, term, tiles
+from cudnn_py.ops.spatial_transformer.tiles import per_piece, term, tiles
 from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.plans import copying, staging
 from cudnn_py.plans.recorder import Recorder
@@ -52,20 +52,22 @@ class FixedFunction(Route):
         self._size = tuple(3 if extent == 1 else extent for extent in size)
         self._factors = [(own - align_corners) / (seen - 1) for own, seen in zip(size, self._size, strict=True)][::-1]
         plane = self._size[0] * self._size[1]
-        self._channels = pieces(channels, plane, max_channels(self._dtype))
-        most = self._channels[0][1]
-        self._tiles = tiles(grid.shape[1:3], max_points(most))
-        self._batches = pieces(batch, max(most * plane, max(most, 2) * grid.shape[1] * grid.shape[2]))
+        if plane > MAX_ELEMENTS:
+            raise NotSupportedError(f"x has {plane:,} pixels in each channel, but cuDNN's limit is {MAX_ELEMENTS:,}")
+        self._channels = channels, per_piece(plane, max_channels(self._dtype))
+        _, most = next(copying.pieces(*self._channels))
+        self._tiling = grid.shape[1:3], max_points(most)
+        self._batches = batch, per_piece(max(most * plane, max(most, 2) * grid.shape[1] * grid.shape[2]))
 
     def forward(self, recorder: Recorder, inputs: GridSampleInputs, output: Region, saved: object) -> None:
         if self._is_empty:
             staging.clear(recorder, output)
             return
-        for batch in self._batches:
-            for channels in self._channels:
+        for (batch,) in copying.tiles(recorder, self._batches):
+            for (channels,) in copying.tiles(recorder, self._channels):
                 with recorder.scope():
                     x = _pair(self._image(recorder, inputs.x.narrow(0, *batch).narrow(1, *channels)))
-                    for tile in self._tiles:
+                    for tile in tiles(recorder, *self._tiling):
                         part = tile.of(output.narrow(0, *batch).narrow(1, *channels), 2)
                         with recorder.scope(), staging.writable(recorder, part, self._spec(part)) as y:
                             grid = self._points(recorder, tile.of(inputs.grid.narrow(0, *batch), 1))
@@ -81,11 +83,11 @@ class FixedFunction(Route):
         if self._is_empty:
             staging.clear(recorder, *grads)
             return
-        for batch in self._batches:
+        for (batch,) in copying.tiles(recorder, self._batches):
             x, grid, given = (region.narrow(0, *batch) for region in (*inputs, dy))
             dx, dgrid = (grad and grad.narrow(0, *batch) for grad in grads)
             with recorder.scope(), staging.writable(recorder, dgrid, self._spec(grid)) as dpoints:
-                for channels in self._channels:
+                for (channels,) in copying.tiles(recorder, self._channels):
                     part = x.narrow(1, *channels)
                     with (
                         recorder.scope(),
@@ -100,7 +102,7 @@ class FixedFunction(Route):
         self, recorder: Recorder, x: Region, grid: Region, dy: Region, dx: Region, dgrid: Region, is_first: bool
     ) -> None:
         """Write `dx` for some channels, and add their share to `dgrid`, or write it if they are the first."""
-        for number, tile in enumerate(self._tiles):
+        for number, tile in enumerate(tiles(recorder, *self._tiling)):
             with (
                 recorder.scope(),
                 term(recorder, dx, not number) as dimage,

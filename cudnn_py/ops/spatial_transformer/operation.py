@@ -15,7 +15,7 @@ from cudnn_py.ops.base.operation import Operation
 from cudnn_py.ops.spatial_transformer import affine_grid, grid_sample
 from cudnn_py.ops.spatial_transformer.affine_grid import AffineGridGrads, AffineGridInputs
 from cudnn_py.ops.spatial_transformer.grid_sample import GridSampleGrads, GridSampleInputs
-from cudnn_py.ops.spatial_transformer.tiles import tiles
+from cudnn_py.ops.spatial_transformer.tiles import tile_size
 from cudnn_py.ops.steps.layouts import channel_order, like
 
 
@@ -60,7 +60,9 @@ class AffineGrid(Operation):
     def _routes(self, inputs: AffineGridInputs) -> Sequence[Route]:
         size = tuple(self.size[-2:])
         unfused = affine_grid.Unfused(size, self.align_corners)
-        if inputs.theta.dtype == FLOAT64 or min(size) < 2 or len(tiles(size, affine_grid.TILE_POINTS)) > 1:
+        if inputs.theta.dtype == FLOAT64 or min(size) < 2:
+            return [unfused]
+        if any(map(int.__gt__, size, tile_size(size, affine_grid.TILE_POINTS))):
             return [unfused]
         return [affine_grid.FixedFunction(size, self.align_corners, self.deterministic), unfused]
 

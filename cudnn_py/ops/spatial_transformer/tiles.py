@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -28,16 +27,19 @@ class Tile(NamedTuple):
         return region.narrow(axis, *self.rows).narrow(axis + 1, *self.columns)
 
 
-def tiles(size: Sequence[int], points: int) -> list[Tile]:
-    """With up to that many points in each."""
+def tile_size(size: Sequence[int], points: int) -> tuple[int, int]:
+    """The most rows and columns of a tile with up to that many points."""
     width = min(size[1], points, MAX_AXIS)
-    rows, columns = copying.pieces(size[0], min(points // width, MAX_AXIS)), copying.pieces(size[1], width)
-    return list(itertools.starmap(Tile, itertools.product(rows, columns)))
+    return min(points // width, MAX_AXIS), width
 
 
-def pieces(count: int, elements: int, most: int = MAX_AXIS) -> list[tuple[int, int]]:
-    """Of an axis whose positions each have that many elements."""
-    return list(copying.pieces(count, min(max(PIECE_ELEMENTS // elements, 1), most)))
+def tiles(recorder: Recorder, size: Sequence[int], points: int) -> Iterator[Tile]:
+    return map(Tile._make, copying.tiles(recorder, *zip(size, tile_size(size, points), strict=True)))
+
+
+def per_piece(elements: int, most: int = MAX_AXIS) -> int:
+    """The positions in a piece of an axis whose positions each have that many elements."""
+    return min(max(PIECE_ELEMENTS // elements, 1), most)
 
 
 @contextmanager

@@ -57,6 +57,13 @@ def without_padding(math: Arithmetic, x: Region, lengths: Region) -> Region:
     return math.select(x, math.combine("add", math.expand(lengths, (batch, 1, steps, 1)), index, (1, -1)))
 
 
+def require_few_scores(per_head: int) -> None:
+    if per_head > copying.MAX_SPAN:
+        raise NotSupportedError(
+            f"q and k make {per_head:,} scores for each head of k, but without fusion the limit is {copying.MAX_SPAN:,}"
+        )
+
+
 class _Tile(NamedTuple):
     """Some batch entries, and some of the keys' heads with the queries' heads that use them."""
 
@@ -89,15 +96,15 @@ class Attention:
     def _tiles(self) -> Iterator[_Tile]:
         (batch, heads, steps, _), (_, kv_heads, keys, _) = self.q.shape, self.k.shape
         per_head = heads // kv_heads * steps * keys
-        if per_head > copying.MAX_SPAN:
-            raise NotSupportedError(
-                f"q and k make {per_head:,} scores for each head of k, "
-                f"but without fusion the limit is {copying.MAX_SPAN:,}"
-            )
-        entries = copying.pieces(batch, max(_SCORES_AT_ONCE // (per_head * kv_heads), 1))
-        for some in product(entries, copying.pieces(kv_heads, max(_SCORES_AT_ONCE // per_head, 1))):
+        require_few_scores(per_head)
+        most = max(_SCORES_AT_ONCE // per_head, 1)
+        axes = (batch, max(most // kv_heads, 1)), (kv_heads, most)
+        boxes: Iterator[Sequence[tuple[int, int]]] = copying.tiles(self.math.recorder, *axes)
+        if callable(self.dropout):  # it counts the decisions that it hands out, so no tile may be left out
+            boxes = product(*(copying.pieces(*axis) for axis in axes))
+        for entries, some_heads in boxes:
             with self.math.recorder.scope():
-                yield _Tile(*some, kv_heads)
+                yield _Tile(entries, some_heads, kv_heads)
 
     def _margin(self, tile: _Tile, batch: int) -> Region:
         """A whole number for each query and key, which is above 0 where the query sees the key."""

@@ -22,6 +22,12 @@ def test_a_long_axis_of_a_grid(axis, long):
     AffineCase("float16", batch, tuple(size)).check()
 
 
+@pytest.mark.parametrize("size", [(1, 700_001), (700_001, 2)], ids=str)
+def test_many_tiles_along_an_axis(size):
+    AffineCase("float64", 2, size).check()
+    SampleCase("float64", (1, 2, 5, 6), size).check()
+
+
 @at_and_past
 def test_a_large_batch_of_images(long):
     SampleCase(shape=(long, 1, 2, 2), size=(1, 1)).check()
