@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from cudnn_py._checks import INT_MAX
-from cudnn_py.arrays.dtypes import FLOAT32, FLOAT64, FLOATS
+from cudnn_py.arrays.dtypes import FLOAT32, FLOATS
 from cudnn_py.arrays.spec import TensorSpec, byte_range, is_dense, moving_axes, packed, same_layout
 from cudnn_py.arrays.view import ALIGNMENT
 from cudnn_py.descriptors.tensor import TensorDescriptor
@@ -116,13 +116,6 @@ def _convert(recorder: Recorder, source: Region, target: Region, scale: float, a
         if source.dtype.itemsize == target.dtype.itemsize:  # it has no conversion between the two half types
             source, given = recorder.scratch(packed(source.shape, FLOAT32)), source
             copy(recorder, given, source)
-        if source.size == 1 and target.dtype == FLOAT64:  # it would come out as 0, so it gets company
-            few, widened = (recorder.scratch(packed((4,), side.dtype)) for side in (source, target))
-            zero(recorder, few)
-            copy(recorder, source, few.view(source.shape))
-            copy(recorder, few, widened)
-            copy(recorder, widened.view(target.shape), target, scale=scale, add=add)
-            return
         if not is_dense(source.spec) or source.alignment < ALIGNMENT:
             source, given = recorder.scratch(packed(source.shape, source.dtype)), source
             copy(recorder, given, source)

@@ -44,7 +44,7 @@ def fastest(candidates: Sequence[_Candidate], plans_of: Callable[[_Candidate], S
         if total < best:
             winner, best = candidate, total
     if shortage and best == math.inf:
-        raise OutOfMemoryError(f"{shortage}, which autotune needs to time the engines on scratch arrays")
+        raise OutOfMemoryError(f"{shortage}, which autotune needs to time its candidates on scratch arrays")
     return winner
 
 

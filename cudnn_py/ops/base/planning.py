@@ -19,6 +19,7 @@ from cudnn_py.ops.base.plans import (
 )
 from cudnn_py.plans import timing
 from cudnn_py.plans.cache import Cache
+from cudnn_py.plans.plan import Plan
 
 plan_cache: Cache[Any] = Cache(1024)
 """Plans, and the shortcuts of the calls that used them."""
@@ -57,7 +58,7 @@ def _choose(kind: type[_Plan], problem: Problem) -> _Plan:
                 raise
             refusals[route.name] = error
     if plans:
-        return plans[0] if len(plans) == 1 else min(plans, key=_cost)
+        return timing.fastest(plans, _both_passes)
     if len(set(map(str, refusals.values()))) == 1:
         raise next(iter(refusals.values()))
     reasons = "no route fits" + "".join(f"\n  {name}: {error}" for name, error in refusals.items())
@@ -68,9 +69,8 @@ def _choose(kind: type[_Plan], problem: Problem) -> _Plan:
     raise NotSupportedError(reasons)
 
 
-def _cost(plan: OutputPlan | ForwardPlan) -> float:
-    backward = timing.milliseconds(plan.plan_backward()) if isinstance(plan, ForwardPlan) else 0
-    return timing.milliseconds(plan) + backward
+def _both_passes(plan: OutputPlan | ForwardPlan) -> list[Plan]:
+    return [plan, plan.plan_backward()] if isinstance(plan, ForwardPlan) else [plan]
 
 
 def backward_plan(problem: Problem, given: Mapping[str, TensorSpec], needs: tuple[str, ...]) -> BackwardPlan:
