@@ -112,6 +112,7 @@ FITTING = [
     rnn(1, 2**28),
     call(dnn.Reduce(mode="max", axes=1), spec(2**29, 8)),
     call(dnn.ScaledDotProductAttention(), *[spec(256, 32, 1024, 64)] * 3),
+    call(dnn.ScaledDotProductAttention(), *[half(2**27, 1, 2, 8)] * 3),
     call(dnn.Softmax(), spec(2**30, 8)),
 ]
 

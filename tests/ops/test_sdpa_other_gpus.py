@@ -112,3 +112,9 @@ def test_a_mask_that_broadcasts_takes_memory_linear_in_the_length(mask, gpu):
     x, op = TensorSpec((1, 1, 65537, 64), "bfloat16"), dnn.ScaledDotProductAttention()
     forward = op.plan_forward(x, x, x, mask=TensorSpec(mask, "bool"), device=describe(gpu))
     assert forward.workspace_size < 2**20 and forward.plan_backward().workspace_size < 64 * 2**20
+
+
+def test_dropout_stays_fused_where_no_route_could_give_the_gradient_of_the_bias():
+    x, bias = (TensorSpec(shape, "bfloat16") for shape in ((1, 1, 65537, 64), (1, 1, 1, 65537)))
+    forward = dnn.ScaledDotProductAttention(dropout=0.25).plan_forward(x, x, x, bias=bias, device=describe("H200"))
+    assert forward.plan_backward(needs=("q", "k", "v")).workspace_size < 64 * 2**20

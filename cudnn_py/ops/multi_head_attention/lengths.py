@@ -29,16 +29,18 @@ class Lengths:
     """The queries' or the keys' lengths, for arrays of (batch, beams, steps, vector). None means no padding."""
 
     def __init__(self, recorder: Recorder, name: str, given: Any, batch: int, beams: int, steps: int) -> None:
-        self._recorder, self._batch, self._beams = recorder, batch, beams
+        self._recorder, self._batch, self._beams, self._steps = recorder, batch, beams, steps
         self.is_padded, self.on_device = given is not None, isinstance(given, Region)
         if self.is_padded and steps > casting.EXACT:
             raise NotSupportedError(f"{name} is for {steps:,} steps, but this route counts up to {casting.EXACT:,}")
-        if given is None:
-            given = (steps,) * (batch * beams)
-        self._values: Any = given if self.on_device else check_lengths(name, given, batch, beams, steps)
+        if self.is_padded and not self.on_device:
+            given = check_lengths(name, given, batch, beams, steps)
+        self._values: Any = given
 
     def integers(self, beams: int) -> Any:
         """One for each of that many beams of each batch entry, on the side where they were given."""
+        if not self.is_padded:
+            return (self._steps,) * (self._batch * beams)
         if beams == self._beams:
             return self._values
         if self.on_device:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from math import inf
 from typing import Any
@@ -41,13 +41,19 @@ _LOWEST_LSE = -1e30
 
 
 class Fused(Route):
-    """One graph for forward and one for backward, with copies, padding and a split of the batch as needed."""
+    """One graph for forward and one for backward, with copies, padding and a split of the batch as needed.
+
+    No other route draws the same dropout mask. So with dropout, forward refuses inputs for which backward could not
+    give the gradients that `trains` names.
+    """
 
     name = "fused"
 
-    def __init__(self, settings: Settings, backward_fallback: Route | None, *, forward_only: bool = False) -> None:
+    def __init__(
+        self, settings: Settings, backward_fallback: Route | None, trains: Collection[str] = AttentionGrads._fields
+    ) -> None:
         self._settings, self.backward_fallback = settings, backward_fallback
-        self._must_rehearse = bool(settings.dropout) and not forward_only
+        self._unrehearsed = trains if settings.dropout else ()
 
     def forward(
         self, recorder: Recorder, inputs: AttentionInputs, output: Region, saved: AttentionSaved | None
@@ -70,9 +76,9 @@ class Fused(Route):
         self, recorder: Recorder, inputs: AttentionInputs, output: Region, saved: AttentionSaved | None, may_skip: bool
     ) -> None:
         limits.require_forward(self._settings, inputs, recorder.compute_capability)
-        if self._must_rehearse and inputs.page_table is None:
+        if self._unrehearsed and inputs.page_table is None:
             self._rehearse_backward(Rehearsal(recorder), inputs, output)
-            self._must_rehearse = False
+            self._unrehearsed = ()
         launch = _Launch(recorder, self._settings, inputs, backward=False)
         queries, regions = launch.queries, launch.regions
         clear = may_skip or not queries.is_full
@@ -91,10 +97,9 @@ class Fused(Route):
             launch.record(Pattern.forward)
 
     def _rehearse_backward(self, recorder: Rehearsal, inputs: AttentionInputs, y: Region) -> None:
-        """No other route draws the same dropout mask, so forward must refuse whatever backward would."""
         lse = recorder.scratch(packed(y.shape[:-1], FLOAT32), "lse")
-        grads = AttentionGrads(None, None, None, inputs.bias and inputs.bias.view(inputs.bias.shape))
-        self.backward(recorder, inputs, y, y, AttentionSaved(lse), grads)
+        dbias = inputs.bias.view(inputs.bias.shape) if inputs.bias and "bias" in self._unrehearsed else None
+        self.backward(recorder, inputs, y, y, AttentionSaved(lse), AttentionGrads(None, None, None, dbias))
 
     def backward(
         self,
@@ -249,7 +254,7 @@ class _Launch:
         self.regions["kv_lengths"] = casting.combine(self._recorder, "mul", *factors)
 
     def record(self, build: Callable[[Pattern], Graph]) -> None:
-        for start, count in copying.pieces(self._batch, limits.MAX_BATCH):
+        for ((start, count),) in copying.tiles(self._recorder, (self._batch, limits.MAX_BATCH)):
             regions = {
                 name: region.narrow(0, start, count)
                 if region.shape[0] == self._batch and name not in self._whole

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cudnn_py import _checks
+from cudnn_py.arrays.dtypes import INT32
 from cudnn_py.arrays.spec import TensorSpec, moving_axes, packed
 from cudnn_py.arrays.view import ALIGNMENT
 from cudnn_py.descriptors.launch import Constant
@@ -107,9 +108,13 @@ class Side:
             bound = max(lengths) if bound is None else bound
         if bound is not None:  # rounded up, so that few graphs serve all batches
             self.steps = max(1 << max(bound - 1, 0).bit_length(), 64)
-        self._lengths = (total,) * batch if self.is_full else lengths
+        self._lengths = lengths
 
     def lengths(self) -> Region:
+        if self.is_full:
+            lengths = self._recorder.scratch(packed((self._batch,), INT32), f"{self._name}_lengths")
+            self._recorder.driver("cuMemsetD32Async", lengths, self.steps, self._batch)
+            return column(lengths)
         if self._lengths is not None:
             return column(indices(self._recorder, f"{self._name}_lengths", self._lengths))
         offsets = indices(self._recorder, f"{self._name}_offsets", self._offsets)

@@ -91,6 +91,10 @@ class ScaledDotProductAttention(Operation):
             return [unfused]
         # The two routes draw different masks, so with dropout each must run its own backward.
         fused = Fused(settings, None if self.dropout else unfused)
+        if self.dropout and inputs.bias is not None:  # where no route gives the bias's gradient, it may not be needed
+            without_dbias = Fused(settings, None, trains=("q", "k", "v"))
+            without_dbias.is_last_resort = True
+            return [fused, unfused, without_dbias]
         if not decoding.applies(settings, inputs):
             return [fused, unfused]
         # A graph for the exact number of keys is a little faster, so the first number gets one, unless the bits must
