@@ -34,6 +34,7 @@ SECTIONS = {
     "growth": Entry("memory:growth", "Memory over repeated calls", "MiB"),
     "norms": Entry("norms:cases", "Layer and RMS norm", default=False),
     "operations": Entry("operations:cases", "Other operations", default=False),
+    "ctc": Entry("ctc:cases", "CTC loss", default=False),
     "convolution": Entry("convolution:half", "Convolution, float16", default=False),
     "convolution_tf32": Entry("convolution:tf32", "Convolution, TF32", default=False),
     "models": Entry("models:cases", "Training steps", default=False),

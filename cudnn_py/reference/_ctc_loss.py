@@ -45,7 +45,8 @@ def _sample(scores: Array, labels: NDArray[np.int64], blank: int) -> tuple[float
     if likelihood == -np.inf:
         return np.inf, np.full(scores.shape, np.nan)
     gradient = np.exp(logs)
-    np.subtract.at(gradient.T, states, np.exp(through - likelihood).T)
+    shares = np.exp(through - through.max(1, keepdims=True))  # a huge likelihood is rounded differently at each step
+    np.subtract.at(gradient.T, states, (shares / shares.sum(1, keepdims=True)).T)
     return -likelihood, gradient
 
 

@@ -9,12 +9,15 @@ from tests.ops.cases import each, first
 _SPECIAL = {"one_nan": math.nan, "one_inf": math.inf, "one_minus_inf": -math.inf}
 NOT_FINITE = _SPECIAL | {f"{name}_dy": value for name, value in _SPECIAL.items()}
 RANGES = ("ordinary", "huge", "tiny", "negative", "outliers", "zeros", "all_zero", "huge_dy", "tiny_dy", *NOT_FINITE)
+_CTC = ("confident", "certain", "confident_against", "certain_against", "large")
 _PADDED = {"lengths", "q_lengths", "kv_lengths", "q_offsets", "samples"}
 # Powers of two. Cubes of the data fit float32, or float64. In float16, sums of products with ordinary data fit.
 _EXPONENT = {"float16": 8, "bfloat16": 30, "float32": 30, "float64": 100}
 _FLOAT16_BETWEEN_STEPS = 5
 _SHARE_OF_OUTLIERS = 0.05
 _MARGIN = 25  # the favoured class's probability rounds to 1 in float32
+_GAP = 110  # the other classes' probabilities round to 0 in float32
+_SPREAD = 25  # some of them do
 _LOW = -100
 _LOW_SCORE = -120
 
@@ -22,7 +25,7 @@ _LOW_SCORE = -120
 def for_problem(problem):
     """CTC and recurrent cases have NaN in their padding in every range."""
     is_padded = bool(_PADDED & problem.keys() and "page_table" not in problem)
-    return [*RANGES, *["nan_padding"] * 2 * is_padded, *["confident"] * 2 * ("samples" in problem)]
+    return [*RANGES, *["nan_padding"] * 2 * is_padded, *_CTC * 2 * ("samples" in problem)]
 
 
 def _change(case, name, factor=1.0, shift=0.0):
@@ -33,8 +36,8 @@ def _change(case, name, factor=1.0, shift=0.0):
 
 def _scale(case, operation, exponent):
     mode, names = getattr(case.op, "mode", None), [case.lead]
-    if operation == "CTCLoss" or mode == "exp":  # the exponentials must fit float32
-        exponent = min(exponent, 2 if operation == "CTCLoss" else 4)
+    if mode == "exp":  # the exponentials must fit float32
+        exponent = min(exponent, 4)
     elif mode == "prod":
         exponent /= max(case.arrays["x"].size // max(case.dy.size, 1), 1)
     elif operation == "Elementwise" and mode != "pow":
@@ -98,8 +101,11 @@ def apply(case, operation, values):
     elif values in ("zeros", "all_zero"):
         kept = np.random.default_rng(0).random(case.arrays[case.lead].shape) < 0.5
         _change(case, case.lead, kept & (values == "zeros"))
-    elif values == "confident":
-        case.confident(_MARGIN)
+    elif values == "large":
+        _change(case, case.lead, _SPREAD)
+    elif values in _CTC:
+        favour = case.mistaken if values.endswith("_against") else case.confident
+        favour(_GAP if values.startswith("certain") else _MARGIN)
     elif values in NOT_FINITE:  # the first element is padding only where all are
         (first(case.dy) if values.endswith("_dy") else case.arrays[case.lead]).flat[:1] = NOT_FINITE[values]
     elif values == "negative":

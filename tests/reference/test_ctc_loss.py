@@ -60,3 +60,15 @@ def test_against_every_alignment():
 
 def test_a_sample_with_too_few_steps_is_infinite_whatever_its_scores():
     assert reference.ctc_loss(np.full((2, 1, 3), np.nan), [[1, 1]], [2], [2]) == np.inf
+
+
+@pytest.mark.parametrize("factor", [1e6, 1e30, 1e290])
+def test_huge_gaps_leave_only_the_best_alignment(factor):
+    x = SCORES[:5, 0, :3] - SCORES[:5, 0, :3].max(1, keepdims=True)
+    paths = itertools.product(range(3), repeat=5)
+    alignments = [path for path in paths if [label for label, _ in itertools.groupby(path) if label] == [2, 1]]
+    best = max(alignments, key=lambda path: x[range(5), path].sum())
+    inputs = x * factor, [2, 1], 5, 2
+    assert reference.ctc_loss(*inputs, reduction="sum") == pytest.approx(-factor * x[range(5), best].sum(), 1e-12)
+    (gradient,) = reference.ctc_loss_backward(1, *inputs, reduction="sum")
+    np.testing.assert_allclose(gradient, (x == 0) - np.eye(3)[list(best)], atol=1e-12)

@@ -38,6 +38,7 @@ class Settings(NamedTuple):
     blank: int
     reduction: Reduction
     zero_infinity: bool
+    allow_tf32: bool
 
 
 class Sample(NamedTuple):

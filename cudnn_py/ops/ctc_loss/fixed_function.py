@@ -9,6 +9,7 @@ from cudnn_py.arrays.dtypes import FLOAT32
 from cudnn_py.arrays.spec import packed
 from cudnn_py.descriptors.ctc_loss import MAX_LABELS, CTCLossDescriptor
 from cudnn_py.descriptors.tensor import TensorDescriptor
+from cudnn_py.ops.ctc_loss.accuracy import Evidence
 from cudnn_py.ops.ctc_loss.arguments import Sample
 from cudnn_py.ops.ctc_loss.labels import Labels, upload
 from cudnn_py.ops.steps.arithmetic import Arithmetic
@@ -28,16 +29,21 @@ def takes(sample: Sample) -> bool:
 
 
 def compute(
-    recorder: Recorder, x: Region, labels: Labels, samples: Sequence[Sample | None], gradient: Region
+    recorder: Recorder,
+    x: Region,
+    labels: Labels,
+    samples: Sequence[Sample | None],
+    gradient: Region,
+    evidence: Evidence,
 ) -> Region:
     """Write the steps of `gradient` that the samples have, and return their float64 losses as (1, 1, N, 1).
 
     In place of None, cuDNN gets a problem of one step and one label, whose loss is returned as 0.
+    `evidence` is filled in too.
     """
     math, batch = Arithmetic(recorder), (1, 1, len(samples), 1)
     steps = max(sample.steps for sample in samples if sample)
     x, gradient = x.narrow(0, 0, steps), gradient.narrow(0, 0, steps)
-    costs = staging.filled(recorder, packed(batch, FLOAT32), 0)
     with recorder.scope():
         if labels.blank:
             scores = staging.stand_in(recorder, x, gradient.spec, f"blank is {labels.blank} and cuDNN's is 0")
@@ -46,19 +52,21 @@ def compute(
         else:
             scores = staging.readable(recorder, x, gradient.spec)
         descriptor, tensor = CTCLossDescriptor(impossible="skip"), TensorDescriptor(x.shape, FLOAT32)
-        descriptor.compute(
-            recorder,
-            (tensor, scores),
-            (tensor, gradient),
-            labels=labels.concatenated(samples),
-            label_lengths=upload(recorder, "target_lengths", [sample.length if sample else 1 for sample in samples]),
-            input_lengths=upload(recorder, "input_lengths", [sample.steps if sample else 1 for sample in samples]),
-            costs=costs.flat(),
-            workspace=recorder.scratch(descriptor.workspace_size(recorder, tensor)),
-        )
+        with recorder.scope():
+            descriptor.compute(
+                recorder,
+                (tensor, scores),
+                (tensor, gradient),
+                labels=labels.concatenated(samples),
+                label_lengths=upload(recorder, "target_lengths", [s.length if s else 1 for s in samples]),
+                input_lengths=upload(recorder, "input_lengths", [s.steps if s else 1 for s in samples]),
+                costs=evidence.costs.flat(),
+                workspace=recorder.scratch(descriptor.workspace_size(recorder, tensor)),
+            )
+        evidence.find_lowest(recorder, scores)
         if labels.blank:
             _swap(recorder, gradient, labels.blank)
-    losses = math.load(costs)
+    losses = math.load(evidence.costs)
     if any(sample and sample.steps < 2 * sample.length - 1 for sample in samples):
         # Repeated labels may leave no alignment. That costs 0, as a perfect prediction does, but writes no gradient.
         first = math.new(batch)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cudnn_py.arrays.dtypes import FLOAT32, FLOAT64, INT32
-from cudnn_py.arrays.spec import packed, same_layout
+from cudnn_py.arrays.spec import byte_range, packed, same_layout
 from cudnn_py.descriptors.launch import Constant
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.ops import casting
@@ -37,6 +37,10 @@ class Labels:
         self._recorder, self._math = recorder, Arithmetic(recorder)
         self._targets = targets if isinstance(targets, Region) else None
         self.blank, self._classes = blank, classes
+        self.arrays = [self._targets] if self._targets else []
+
+    def on(self, recorder: Recorder) -> Labels:
+        return Labels(recorder, self._targets, self.blank, self._classes)
 
     def concatenated(self, samples: Sequence[Sample | None]) -> Region:
         """In int32, for scores whose class 0 has changed places with the blank. None stands for the one label 1."""
@@ -62,11 +66,19 @@ class Labels:
                 if sample.length:
                     row[1 : 2 * sample.length : 2] = sample.labels
             return self._math.constant(table, shape)
-        states, source = staging.filled(self._recorder, packed(shape, FLOAT64), self.blank), self._floats(self._targets)
-        for n, sample in enumerate(samples):
-            odd = states.view((sample.length,), (2,), n * shape[2] + 1)
-            copying.copy(self._recorder, source.view((sample.length,), skip=sample.labels), odd)
+        states = staging.filled(self._recorder, packed(shape, FLOAT64), self.blank)
+        with self._recorder.scope():
+            source = self._floats(self._targets)
+            for n, sample in enumerate(samples):
+                odd = states.view((sample.length,), (2,), n * shape[2] + 1)
+                copying.copy(self._recorder, source.view((sample.length,), skip=sample.labels), odd)
         return states
+
+    @property
+    def conversion_bytes(self) -> int:
+        """A bound on the scratch in which `interleaved` converts the targets."""
+        spans = (byte_range(array.spec) for array in self.arrays)
+        return sum(4 * (high - low) for low, high in spans) + sum(24 * array.size for array in self.arrays)
 
     def _floats(self, targets: Region) -> Region:
         """All of the targets, row-major and in float64."""

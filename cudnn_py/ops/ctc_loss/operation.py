@@ -80,7 +80,7 @@ class CTCLoss(Operation):
             raise NotSupportedError(
                 f"{names[0]} is a device array, but is needed on the host; pass a list or a NumPy array"
             )
-        settings, x = Settings(self.blank, self.reduction, self.zero_infinity), inputs.log_probs
+        settings, x = Settings(self.blank, self.reduction, self.zero_infinity, self.allow_tf32), inputs.log_probs
         if x.dtype == FLOAT64 or x.shape[-1] > MAX_AXIS:
             return [Unfused(settings)]
         return [FixedFunction(settings), Unfused(settings)]

@@ -15,18 +15,21 @@ from cudnn_py.descriptors.ctc_loss import MAX_AXIS, MAX_LABELS
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.ops.base.contract import Route
 from cudnn_py.ops.ctc_loss import fixed_function, unfused
+from cudnn_py.ops.ctc_loss.accuracy import TOLERANCE, Evidence
 from cudnn_py.ops.ctc_loss.arguments import CTCLossGrads, CTCLossInputs, CTCLossSaved, Sample, Settings, check_samples
 from cudnn_py.ops.ctc_loss.labels import Labels
 from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.ops.steps.combining import BINARY
 from cudnn_py.ops.steps.mapping import map_elements
-from cudnn_py.plans import copying, staging
+from cudnn_py.plans import control, copying, staging
 from cudnn_py.plans.recorder import Recorder
 from cudnn_py.plans.region import Region
 
-# The samples in one piece of a batch, and the elements in each array of a piece and of its unfused part.
-_PIECE_SAMPLES, _PIECE_ELEMENTS, _UNFUSED_ELEMENTS = 1024, 2**27, 2**24
-_FINITE = 1e300
+# The samples in one piece of a batch, and the elements in each of its arrays.
+_PIECE_SAMPLES, _PIECE_ELEMENTS = 1024, 2**27
+_UNFUSED_BYTES, _BYTES_PER_SCORE = 2**28, 16  # the recursion's scratch may take the larger
+_SPARE_BYTES = 2**26  # for small arrays, the gaps between arrays, and the workspaces of cuDNN's reductions and products
+_FINITE = -unfused.NEVER
 
 
 @dataclass(frozen=True)
@@ -94,13 +97,21 @@ class Unfused(Route):
             copying.fill(recorder, gradient, fixed_function.UNWRITTEN)
             fused = [sample if self._fuses(sample) else None for sample in samples]
             if any(fused):
-                math.combine("add", losses, fixed_function.compute(recorder, x, labels, fused, gradient), out=losses)
-                if target:
-                    fixed_function.cap(recorder, gradient, losses)
+                with recorder.scope():
+                    evidence = Evidence(recorder, fused, self._tolerance(x))
+                    found = fixed_function.compute(recorder, x, labels, fused, gradient, evidence)
+                    math.combine("add", losses, found, out=losses)
+                    if target:
+                        fixed_function.cap(recorder, gradient, losses)
+                    _redo_in_doubt(recorder, evidence, x, labels, fused, losses, gradient)
             rest = [n for n, sample in enumerate(samples) if not fused[n] and sample.steps >= max(sample.length, 1)]
             for group in ([n for n in rest if samples[n].length], [n for n in rest if not samples[n].length]):
                 _run_unfused(math, x, labels, {n: samples[n] for n in group}, losses, gradient)
             return self._settle(math, samples, losses, gradient.unsqueeze(0) if target else None)
+
+    def _tolerance(self, x: Region) -> float:
+        """TF32 has float16's digits."""
+        return max(TOLERANCE[x.dtype.name], TOLERANCE["float16"] if self.settings.allow_tf32 else 0)
 
     def _settle(self, math: Arithmetic, samples: Sequence[Sample], losses: Region, gradient: Region | None) -> Region:
         """Deal with infinite losses, and clear the gradient's padding."""
@@ -141,9 +152,36 @@ def _batched(region: Region) -> Region:
     return region if len(region.shape) == 3 else region.unsqueeze(1)
 
 
-def _pieces(batch: int, elements: int, most: int = _PIECE_ELEMENTS) -> Iterator[tuple[int, int]]:
-    """Of a batch whose samples each have that many elements."""
-    return copying.pieces(batch, min(max(most // max(elements, 1), 1), _PIECE_SAMPLES))
+def _pieces(batch: int, size: int, most: int = _PIECE_ELEMENTS) -> Iterator[tuple[int, int]]:
+    """Of a batch whose samples each have that size."""
+    return copying.pieces(batch, min(max(most // max(size, 1), 1), _PIECE_SAMPLES))
+
+
+def _redo_in_doubt(
+    recorder: Recorder,
+    evidence: Evidence,
+    x: Region,
+    labels: Labels,
+    fused: Sequence[Sample | None],
+    losses: Region,
+    gradient: Region,
+) -> None:
+    """If float32 may have failed one of cuDNN's samples, run the recursion for all. They share its launches."""
+    chosen = {n: sample for n, sample in enumerate(fused) if sample}
+
+    def record(inner: Recorder) -> None:
+        _run_unfused(Arithmetic(inner), x, labels.on(inner), chosen, losses, gradient)
+
+    size = _unfused_pieces(x, chosen)[1] + labels.conversion_bytes + _SPARE_BYTES
+    control.redo_if(recorder, evidence.region, evidence.is_doubtful, record, [x, gradient, *labels.arrays], size)
+
+
+def _unfused_pieces(x: Region, chosen: dict[int, Sample]) -> tuple[list[tuple[int, int]], int]:
+    """The samples that share the recursion's launches, and a bound on the bytes of scratch for any such piece."""
+    steps, states = max(s.steps for s in chosen.values()), 2 * max(s.length for s in chosen.values()) + 1
+    each, budget = unfused.bytes_per_sample(steps, states, x.shape[2]), max(_UNFUSED_BYTES, _BYTES_PER_SCORE * x.size)
+    pieces = list(_pieces(len(chosen), each, budget))
+    return pieces, pieces[0][1] * each + unfused.bytes_per_sample(steps, states, 0)  # an odd number is made even
 
 
 def _run_unfused(
@@ -152,10 +190,10 @@ def _run_unfused(
     """Write the losses and the gradient of the samples that are chosen, by their positions in the batch."""
     if not chosen:
         return
-    recorder, classes = math.recorder, x.shape[2]
-    steps, states = max(s.steps for s in chosen.values()), 2 * max(s.length for s in chosen.values()) + 1
+    recorder, steps, classes = math.recorder, max(s.steps for s in chosen.values()), x.shape[2]
+    pieces, _ = _unfused_pieces(x, chosen)
     x, gradient = (part.narrow(0, 0, steps).permute((1, 0, 2)).unsqueeze(0) for part in (x, gradient))
-    for first, count in _pieces(len(chosen), steps * max(classes, states), _UNFUSED_ELEMENTS):
+    for first, count in pieces:
         positions = list(chosen)[first : first + count]
         with recorder.scope():
             spec = packed((1, count, steps, classes), FLOAT64)

@@ -14,14 +14,21 @@ from cudnn_py.arrays.dtypes import FLOAT64
 from cudnn_py.arrays.spec import packed
 from cudnn_py.ops.ctc_loss.arguments import Sample
 from cudnn_py.ops.ctc_loss.labels import Labels, equal
+from cudnn_py.ops.softmax.calls import record_softmax
 from cudnn_py.ops.steps.arithmetic import Arithmetic
 from cudnn_py.ops.steps.attending import without_padding
-from cudnn_py.plans import copying, staging
-from cudnn_py.plans.region import Region, Slot
+from cudnn_py.plans import control, copying, staging
+from cudnn_py.plans.recorder import Recorder, round_up
+from cudnn_py.plans.region import Region
 
-_NEVER = -1e200
-"""The logarithm of 0. Unlike -inf, it can be multiplied by 0 and taken from itself."""
-_SWAP = (0, 2, 1, 3)  # between batch-major and time-major
+NEVER = -1e300
+"""The logarithm of 0. Unlike -inf, it can be multiplied by 0, taken from itself, and added up over all steps."""
+
+
+def bytes_per_sample(steps: int, states: int, classes: int) -> int:
+    """A bound on the scratch that `compute` takes, with its input and the conversions of that and of its results."""
+    steps, states, classes = steps + 1, states + 2, classes + 1
+    return FLOAT64.itemsize * (5 * steps * classes + 3 * states * classes + 4 * steps * states + 32 * (steps + states))
 
 
 def compute(math: Arithmetic, x: Region, labels: Labels, samples: Sequence[Sample]) -> tuple[Region, Region]:
@@ -29,67 +36,94 @@ def compute(math: Arithmetic, x: Region, labels: Labels, samples: Sequence[Sampl
     _, batch, steps, classes = x.shape
     lengths = math.constant([sample.steps for sample in samples], (batch, 1, 1, 1))
     logs, _ = math.log_softmax(without_padding(math, x.reshape((batch, 1, steps, classes)), lengths).reshape(x.shape))
-    math.combine("max", logs, _NEVER, out=logs)
+    math.combine("max", logs, NEVER, out=logs)
     states = labels.interleaved(samples)
     every_class = math.constant(np.arange(classes), (1, 1, 1, classes))
     one_hot = equal(math, math.expand(states, (*states.shape[:3], classes)), every_class)
-    emissions = math.load(math.matmul(logs, one_hot, "b").permute(_SWAP))
-    occupancy, likelihood = _align(math, emissions, states, samples)
+    occupancy, likelihood = _align(math, math.matmul(logs, one_hot, "b"), states, samples)
 
-    expected = math.matmul(math.load(occupancy.permute(_SWAP)), one_hot)
-    gradient = math.combine("add", math.exp(logs), expected, (1, -1), logs)
-    impossible = math.combine("add", likelihood, _NEVER / 2, (-1, 1))
+    gradient = math.combine("add", math.exp(logs), math.matmul(occupancy, one_hot), (1, -1), logs)
+    impossible = math.combine("add", likelihood, NEVER / 2, (-1, 1))
     infinities = math.select(staging.filled(math.recorder, likelihood.spec, inf), impossible)
     return math.combine("add", infinities, likelihood, (1, -1)), gradient
 
 
 def _align(math: Arithmetic, emissions: Region, states: Region, samples: Sequence[Sample]) -> tuple[Region, Region]:
-    """The probability of each state at each step, as (1, T, N, S), and each sample's log-likelihood."""
-    _, steps, batch, count = emissions.shape
-    padding = np.arange(steps)[:, None] >= [sample.steps for sample in samples]
-    math.combine("mul", emissions, math.constant(~padding, (1, steps, batch, 1)), out=emissions)
+    """The probability of each state at each step, as (1, N, T, S), and each sample's log-likelihood."""
+    _, batch, steps, count = emissions.shape
+    padding = np.arange(steps) >= np.c_[[sample.steps for sample in samples]]
+    math.combine("mul", emissions, math.constant(~padding, (1, batch, steps, 1)), out=emissions)
     if count == 1:  # the only alignment is all blanks
-        return staging.filled(math.recorder, emissions.spec, 1), math.reduce("add", emissions, (1, 1, batch, 1))
+        totals = math.reduce("add", emissions, (1, batch, 1, 1))
+        return staging.filled(math.recorder, emissions.spec, 1), totals.reshape((1, 1, batch, 1))
 
-    def only(chosen: Sequence[int]) -> Region:
-        return math.constant(np.where(np.arange(count) == np.c_[chosen], 0, _NEVER), (1, 1, batch, count))
-
-    # In the padding, an alignment can only wait in its last blank.
-    start, end = only([0] * batch), only([2 * sample.length for sample in samples])
-    waiting = math.expand(end, emissions.shape)
-    math.combine("mul", waiting, math.constant(padding, (1, steps, batch, 1)), out=waiting)
-    math.combine("add", emissions, waiting, out=emissions)
-
-    # A move may skip a blank, but only between two different labels.
-    ahead, behind = (math.load(states.narrow(2, first, count - 2)) for first in (2, 0))
-    barred = math.scale(equal(math, ahead, behind), _NEVER)
-    through = _sweep(math, emissions, start, barred, backwards=False)
-    math.combine("add", through, _sweep(math, emissions, end, barred, backwards=True), out=through)
-    logs, totals = math.log_softmax(math.combine("add", through, emissions, out=through))
-    return math.exp(logs), totals.narrow(1, 0, 1)
+    lasts = np.c_[[2 * sample.length for sample in samples]]
+    end = math.constant(np.where(np.arange(count) == lasts, 0, NEVER), (1, batch, 1, count))
+    with math.recorder.scope():  # in the padding, an alignment can only wait in its last blank
+        waiting = math.expand(end, emissions.shape)
+        math.combine("mul", waiting, math.constant(padding, (1, batch, steps, 1)), out=waiting)
+        math.combine("add", emissions, waiting, out=emissions)
+    with math.recorder.scope():
+        # A move may skip a blank, but only between two different labels.
+        ahead, behind = (math.load(states.narrow(2, first, count - 2)) for first in (2, 0))
+        barred = math.scale(equal(math, ahead, behind), NEVER).reshape((1, batch, 1, count - 2))
+        _add_both_sweeps(math, emissions, end, barred)
+    logs, totals = math.log_softmax(emissions)
+    return math.exp(logs), math.load(totals.narrow(2, 0, 1)).reshape((1, 1, batch, 1))
 
 
-def _sweep(math: Arithmetic, emissions: Region, state: Region, barred: Region, backwards: bool) -> Region:
-    """The log-probability of getting to each state at each step, from `state`, which is overwritten."""
-    recorder, (_, steps, batch, count) = math.recorder, emissions.shape
-    reached, state = math.new(emissions.shape), state.reshape((1, batch, count, 1))
-    with recorder.scope():
-        moves = staging.filled(recorder, packed((1, batch, count, 3), FLOAT64), _NEVER)
-        penalties, emitted = math.zeros(moves.shape), math.new(state.shape)
-        copying.copy(recorder, barred, penalties.narrow(2, 0 if backwards else 2, count - 2).narrow(3, 2, 1))
+def _add_both_sweeps(math: Arithmetic, emissions: Region, end: Region, barred: Region) -> None:
+    """Add the log-probabilities of getting to each state at each step, and of getting from there to `end`.
 
-        # All steps make the same calls on the same buffers, so those are recorded once and then repeated.
-        calls, mark = recorder.program.steps, len(recorder.program.steps)
-        for distance in range(3):
-            source, target = (distance, 0) if backwards else (0, distance)
-            move = moves.narrow(2, target, count - distance).narrow(3, distance, 1)
-            copying.copy(recorder, state.narrow(2, source, count - distance), move)
-        _, arrived = math.log_softmax(math.combine("add", moves, penalties))
-        math.combine("add", arrived, emitted, out=state)
-        body, size = calls[mark:], state.spec.nbytes
-        del calls[mark:]
-        for step in range(steps)[:: -1 if backwards else 1]:
-            recorder.driver("cuMemcpyDtoDAsync", emitted, Slot(emissions.index, emissions.offset + step * size), size)
-            calls += body
-            recorder.driver("cuMemcpyDtoDAsync", Slot(reached.index, reached.offset + step * size), arrived, size)
-    return reached
+    Both directions share each launch, in a plane with a column for each sample. Its rows are two of `NEVER`, the
+    states going forward, the states going backward, and two of `NEVER`. A step gives each row the log-sum-exp of
+    itself and its two neighbours, so a forward state's result is one row higher, and a backward state's one lower.
+    """
+    recorder, (_, batch, steps, count) = math.recorder, emissions.shape
+    height, width = 2 * count + 4, round_up(batch, 2)  # so that each row is aligned
+
+    def rows(planes: Region, first: int, number: int = count) -> Region:
+        return planes.narrow(2, first, number)
+
+    def by_sample(planes: Region) -> Region:
+        return planes.narrow(3, 0, batch).permute((1, 3, 0, 2))
+
+    through, reached = math.zeros((steps, 1, count, width)), math.new((steps, 1, height, width))
+    math.store(emissions, by_sample(through))
+    skips = math.zeros((2, 1, height, width))
+    from_above, from_below = skips.narrow(0, 0, 1), skips.narrow(0, 1, 1)
+    math.store(barred, by_sample(rows(from_above, 3, count - 2)))
+    math.store(barred, by_sample(rows(from_below, count + 3, count - 2)))
+    pair = staging.filled(recorder, packed((2, 3, height, width), FLOAT64), NEVER)
+    moves, logs = pair.narrow(0, 0, 1), pair.narrow(0, 1, 1)
+    above, state, below = (moves.narrow(1, move, 1) for move in range(3))
+    copying.zero(recorder, rows(state, 2, 1))
+    math.store(end, by_sample(rows(state, count + 2)))
+
+    def step(recorder: Recorder, result: Region, emitted_forward: Region, emitted_backward: Region) -> None:
+        math, most = Arithmetic(recorder), height - 1
+        math.combine("add", rows(state, 0, most), rows(from_above, 1, most), out=rows(above, 1, most))
+        math.combine("add", rows(state, 1, most), rows(from_below, 0, most), out=rows(below, 0, most))
+        record_softmax(recorder, [moves], logs.reshape((1, 3, height * width)), log=True, by_channel=True)
+        tops = _largest(math, pair)  # with no logarithm to call, the log-sum-exp is read off the largest move
+        math.combine("add", tops.narrow(0, 0, 1), tops.narrow(0, 1, 1), (1, -1), result)
+        math.combine("add", rows(result, 1), emitted_forward, out=rows(state, 2))
+        math.combine("add", rows(result, count + 3), emitted_backward, out=rows(state, count + 2))
+
+    def join(recorder: Recorder, total: Region, backward: Region) -> None:
+        Arithmetic(recorder).combine("add", total, backward, out=total)
+
+    control.for_each_row(recorder, step, reached, through, _reversed(through))
+    control.for_each_row(recorder, join, through, _reversed(rows(reached, count + 3)))
+    math.store(rows(reached, 1), through, add=True)
+    math.store(by_sample(through), emissions)
+
+
+def _largest(math: Arithmetic, moves: Region) -> Region:
+    """Over the second axis."""
+    return math.reduce("max", moves, (moves.shape[0], 1, *moves.shape[2:]))
+
+
+def _reversed(steps: Region) -> Region:
+    stride, *others = steps.strides
+    return steps.view(steps.shape, (-stride, *others), stride * (steps.shape[0] - 1))

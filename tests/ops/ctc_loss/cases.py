@@ -1,7 +1,4 @@
-"""CTC problems with their float64 answers.
-
-Float32 ones are short: cuDNN adds up logarithms, so a gradient's error is a few roundings of the loss itself.
-"""
+"""CTC problems with their float64 answers."""
 
 import copy
 
@@ -17,6 +14,12 @@ ORDINARY = [(6, [1, 3, 3]), (5, [5]), (4, [3, 1, 5]), (6, [5, 1])]
 EMPTY_TARGETS = [(4, []), (0, [])]
 IMPOSSIBLE = [(3, [1, 1, 3]), (2, [1, 3, 5]), (0, [1])]
 MIXED = [IMPOSSIBLE[0], *ORDINARY[:2], EMPTY_TARGETS[0], *IMPOSSIBLE[1:], (3, [3, 3]), EMPTY_TARGETS[1], (1, [])]
+
+
+def speech(batch, steps):
+    """Samples of up to that many steps, with a label from 1 to 28 for every fifth."""
+    rng, lengths = np.random.default_rng(0), [steps - n * steps // 20 for n in range(batch)]
+    return [(length, rng.integers(1, 29, length // 5).tolist()) for length in lengths]
 
 
 def assert_same(found, expected, dtype, what):
@@ -62,6 +65,16 @@ class CTCCase(Case):
             )
         return self
 
+    def mistaken(self, margin):
+        """Favour a random class at each step by that much, whatever the labels are."""
+        x = self.arrays["log_probs"]
+        x[(*np.indices(x.shape[:2]), np.random.default_rng(0).integers(x.shape[2], size=x.shape[:2]))] += margin
+        return self
+
+    def scaled(self, factor):
+        self.arrays["log_probs"] *= factor
+        return self
+
     def _arguments(self):
         options = {name: getattr(self.op, name) for name in ("blank", "reduction", "zero_infinity")}
         return self.arrays | self.values | options
@@ -84,6 +97,7 @@ class CTCCase(Case):
 
 CONTRACT = {
     "ordinary": lambda dtype="float32", **options: CTCCase(dtype=dtype, **options),
+    "underflowing": lambda dtype="float32", **options: CTCCase(dtype=dtype, **options).mistaken(110),
     "mixed": lambda dtype="float32", **options: CTCCase(
         MIXED, dtype, steps=7, **{"blank": 2, "reduction": "mean", "zero_infinity": True} | options
     ),

@@ -6,8 +6,11 @@ import pytest
 import cudnn_py as dnn
 from cudnn_py import TensorSpec
 from cudnn_py.ops.base import planning
+from cudnn_py.ops.ctc_loss import route
+from cudnn_py.plans import control
+from cudnn_py.plans.recorder import Recorder
 from tests.helpers import FLOATS
-from tests.ops.ctc_loss.cases import MIXED, CTCCase
+from tests.ops.ctc_loss.cases import MIXED, ORDINARY, CTCCase
 from tests.ops.test_infer import f32
 
 INPUTS = {"log_probs": f32(5, 2, 4), "targets": [[1, 2], [3, 0]], "input_lengths": [5, 4], "target_lengths": [2, 1]}
@@ -108,6 +111,39 @@ def test_route(dtype, classes, expected):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("on_device", [False, True])
-def test_a_described_gpu_does_not_refuse(described, dtype, on_device):
-    case = CTCCase(MIXED, dtype, on_device=on_device, blank=2)
-    assert case.op.is_supported(**case.arrays, **case.values, device=described, backward=True) is not False
+def test_the_answer_for_a_described_gpu(described, dtype, on_device):
+    """Only a real GPU can tell about the float64 products of the recursion, which empty targets always take."""
+    for samples, expected in ((ORDINARY, None if dtype == "float64" else True), (MIXED, None)):
+        case = CTCCase(samples, dtype, on_device=on_device, blank=2)
+        assert case.op.is_supported(**case.arrays, **case.values, device=described, backward=True) is expected
+
+
+@pytest.mark.parametrize(
+    ("steps", "batch", "classes", "labels", "dtype", "on_device"),
+    [
+        (1, 1, 2, 1, "float32", False),
+        (300, 1, 2, 255, "float16", True),
+        (4096, 3, 6, 1, "float32", False),
+        (2, 1024, 2, 1, "float16", False),
+        (300, 2, 5000, 255, "bfloat16", False),
+        (1000, 33, 29, 200, "float32", True),
+        (200, 3, 65535, 1, "float16", False),
+    ],
+)
+def test_the_recursion_fits_the_workspace_kept_for_it(
+    described, monkeypatch, steps, batch, classes, labels, dtype, on_device
+):
+    """For a described GPU, cuDNN's own workspaces count as 0."""
+    spare = []
+
+    def measure(recorder, evidence, is_needed, record, arrays, workspace_size):
+        alone = Recorder(described)
+        record(alone)
+        spare.append(workspace_size - alone.program.workspace_size)
+
+    monkeypatch.setattr(control, "redo_if", measure)
+    planning.plan_cache.clear()
+    targets = i32(batch, labels) if on_device else [[1] * labels] * batch
+    x = TensorSpec((steps, batch, classes), dtype)
+    dnn.CTCLoss().plan_forward(x, targets, [steps] * batch, [labels] * batch, device=described)
+    assert len(spare) == 1 and spare[0] > route._SPARE_BYTES - 2**15
