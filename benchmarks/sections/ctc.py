@@ -19,14 +19,15 @@ from sections import Case
 _SHAPE, _LABELS, _CALLS = (200, 32, 29), 40, 3
 # The factor on normal logits, and the margin by which one alignment is favoured.
 _SCORES = {"trained": (1, 9), "untrained": (1, 0), "underflowing": (25, 0)}
+_WAYS = {"cuDNN": torch.float32, "own kernel": torch.float32, "float64": torch.float64}
 
 
 def cases() -> Iterator[Case]:
     """Forward+backward from logits of 200 steps, a batch of 32 and 29 classes, with 40 labels each on the host. The
     figures are the wall time from the call until the GPU is done, so they include our read-back, which a CUDA graph
     would not. Trained scores favour one alignment by 9, untrained ones are normal, and underflowing ones are 25 times
-    that. New labels are recorded anew in each call. PyTorch takes a float32 log-softmax, and the faster of its own
-    kernel and cuDNN's among those that are right.
+    that. New labels are recorded anew in each call. PyTorch's figure is that of its fastest way that is right:
+    cuDNN's call or its own kernel after a float32 log-softmax, or its own kernel in float64.
     """
     for scores, dtype, labels in itertools.product(_SCORES, ("float32", "bfloat16"), ("repeated", "new")):
         yield {"scores": scores, "type": dtype, "labels": labels}, partial(_measure, scores, dtype, labels == "new")
@@ -46,23 +47,21 @@ def _ours(x: Any, targets: Any, dy: Any) -> list[Any]:
     return [y, *op.backward(dy, *inputs, saved=saved)]
 
 
-def _loss(targets: Any, x: Any) -> Any:
-    logs = functional.log_softmax(x, 2, dtype=torch.promote_types(x.dtype, torch.float32))
+def _loss(dtype: Any, targets: Any, x: Any) -> Any:
+    logs = functional.log_softmax(x, 2, dtype=dtype)
     return functional.ctc_loss(logs, targets, [_SHAPE[0]] * _SHAPE[1], [_LABELS] * _SHAPE[1]).to(x.dtype)
 
 
-def _pytorch(use_cudnn: bool, x: Any, targets: Any, dy: Any) -> Any:
+def _pytorch(way: str, x: Any, targets: Any, dy: Any) -> Any:
     """PyTorch gives concatenated int32 labels on the host to cuDNN."""
-    return with_autograd(partial(_loss, targets.flatten() if use_cudnn else targets.long().to(DEVICE)), [x], dy).call()
+    labels = targets.flatten() if way == "cuDNN" else targets.long().to(DEVICE)
+    return with_autograd(partial(_loss, _WAYS[way], labels), [x], dy).call()
 
 
 def _measure(scores: str, dtype: str, is_new: bool, row: Row) -> None:
     x, targets = _batch(scores, dtype)
     dy = x.new_ones(())
-    expected = in_float64(partial(_loss, targets.long().to(DEVICE)), [x], dy)
-    sides: dict[str, Callable[..., Any]] = {OURS: _ours, f"{PYTORCH}/own kernel": partial(_pytorch, False)}
-    if scores != "underflowing":
-        sides[f"{PYTORCH}/cuDNN"] = partial(_pytorch, True)
+    expected = in_float64(partial(_loss, torch.float64, targets.long().to(DEVICE)), [x], dy)
 
     def timer(side: Callable[..., Any]) -> float:
         batches = [_batch(scores, dtype) if is_new else (x, targets) for _ in range(_CALLS)]
@@ -73,9 +72,17 @@ def _measure(scores: str, dtype: str, is_new: bool, row: Row) -> None:
             torch.cuda.synchronize()
         return (time.perf_counter() - start) / _CALLS * 1e3
 
-    timers = {}
-    for name, side in sides.items():
-        with attempt(row, name):
-            check(side(x, targets, dy), expected)
-            timers[name] = partial(timer, side)
+    timers, wrong = {}, []
+    with attempt(row, OURS):
+        check(_ours(x, targets, dy), expected)
+        timers[OURS] = partial(timer, _ours)
+    for way in _WAYS:
+        with attempt(row, name := f"{PYTORCH}/{way}"):
+            results = _pytorch(way, x, targets, dy)
+            try:
+                check(results, expected)
+                timers[name] = partial(timer, partial(_pytorch, way))
+            except AssertionError:
+                wrong.append(way)
+    row.details[f"wrong ways of {PYTORCH}"] = ", ".join(wrong) or "none"
     alternate(row, timers)

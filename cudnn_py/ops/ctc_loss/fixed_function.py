@@ -33,15 +33,14 @@ def compute(
     x: Region,
     labels: Labels,
     samples: Sequence[Sample | None],
+    losses: Region,
     gradient: Region,
     evidence: Evidence,
-) -> Region:
-    """Write the steps of `gradient` that the samples have, and return their float64 losses as (1, 1, N, 1).
+) -> None:
+    """Add to the float64 `losses`, which are (1, 1, N, 1), and write `evidence` and the samples' steps of `gradient`.
 
-    In place of None, cuDNN gets a problem of one step and one label, whose loss is returned as 0.
-    `evidence` is filled in too.
+    In place of None, cuDNN gets a problem of one step and one label, whose loss is left out.
     """
-    math, batch = Arithmetic(recorder), (1, 1, len(samples), 1)
     steps = max(sample.steps for sample in samples if sample)
     x, gradient = x.narrow(0, 0, steps), gradient.narrow(0, 0, steps)
     with recorder.scope():
@@ -63,24 +62,22 @@ def compute(
                 costs=evidence.costs.flat(),
                 workspace=recorder.scratch(descriptor.workspace_size(recorder, tensor)),
             )
-        evidence.find_lowest(recorder, scores)
+        math = Arithmetic(recorder)
+        math.combine("add", losses, _losses(math, samples, evidence.costs, gradient), out=losses)
+        evidence.mend_and_gather(recorder, scores, gradient)
         if labels.blank:
             _swap(recorder, gradient, labels.blank)
-    losses = math.load(evidence.costs)
+
+
+def _losses(math: Arithmetic, samples: Sequence[Sample | None], costs: Region, gradient: Region) -> Region:
+    recorder, losses = math.recorder, math.load(costs)
     if any(sample and sample.steps < 2 * sample.length - 1 for sample in samples):
         # Repeated labels may leave no alignment. That costs 0, as a perfect prediction does, but writes no gradient.
-        first = math.new(batch)
+        first = math.new(costs.shape)
         copying.copy(recorder, gradient.view((len(samples),), gradient.strides[1:2]), first.flat())
         skipped = math.combine("add", first, (1 + UNWRITTEN) / 2, (1, -1))
         math.combine("add", losses, math.select(staging.filled(recorder, first.spec, inf), skipped), out=losses)
-    return losses if all(samples) else math.select(losses, math.constant(list(map(bool, samples)), batch))
-
-
-def cap(recorder: Recorder, gradient: Region, losses: Region) -> None:
-    """Where the labels are certain, cuDNN gives 1 in place of 0. No true gradient is above its sample's loss."""
-    math, entries = Arithmetic(recorder, FLOAT32), gradient.unsqueeze(0)
-    with recorder.scope():
-        math.combine("min", entries, math.combine("max", math.load(losses), 0), out=entries)
+    return losses if all(samples) else math.select(losses, math.constant(list(map(bool, samples)), costs.shape))
 
 
 def _swap(recorder: Recorder, scores: Region, blank: int) -> None:

@@ -28,7 +28,7 @@ from cudnn_py.plans.region import Region
 # The samples in one piece of a batch, and the elements in each of its arrays.
 _PIECE_SAMPLES, _PIECE_ELEMENTS = 1024, 2**27
 _UNFUSED_BYTES, _BYTES_PER_SCORE = 2**28, 16  # the recursion's scratch may take the larger
-_SPARE_BYTES = 2**26  # for small arrays, the gaps between arrays, and the workspaces of cuDNN's reductions and products
+_SPARE_BYTES = 2**20  # for small arrays, and the gaps between arrays
 _FINITE = -unfused.NEVER
 
 
@@ -99,10 +99,7 @@ class Unfused(Route):
             if any(fused):
                 with recorder.scope():
                     evidence = Evidence(recorder, fused, self._tolerance(x))
-                    found = fixed_function.compute(recorder, x, labels, fused, gradient, evidence)
-                    math.combine("add", losses, found, out=losses)
-                    if target:
-                        fixed_function.cap(recorder, gradient, losses)
+                    fixed_function.compute(recorder, x, labels, fused, losses, gradient, evidence)
                     _redo_in_doubt(recorder, evidence, x, labels, fused, losses, gradient)
             rest = [n for n, sample in enumerate(samples) if not fused[n] and sample.steps >= max(sample.length, 1)]
             for group in ([n for n in rest if samples[n].length], [n for n in rest if not samples[n].length]):
@@ -173,6 +170,7 @@ def _redo_in_doubt(
         _run_unfused(Arithmetic(inner), x, labels.on(inner), chosen, losses, gradient)
 
     size = _unfused_pieces(x, chosen)[1] + labels.conversion_bytes + _SPARE_BYTES
+    size += 0 if recorder.described else unfused.product_workspace(recorder.handle.device)
     control.redo_if(recorder, evidence.region, evidence.is_doubtful, record, [x, gradient, *labels.arrays], size)
 
 

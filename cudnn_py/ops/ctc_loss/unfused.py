@@ -5,6 +5,7 @@ An alignment walks through the states: the labels, with a blank before, between 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from math import inf
 
@@ -26,9 +27,17 @@ NEVER = -1e300
 
 
 def bytes_per_sample(steps: int, states: int, classes: int) -> int:
-    """A bound on the scratch that `compute` takes, with its input and the conversions of that and of its results."""
+    """A bound on the scratch of `compute`, its input and their conversions. A reduction takes its input's size."""
     steps, states, classes = steps + 1, states + 2, classes + 1
-    return FLOAT64.itemsize * (5 * steps * classes + 3 * states * classes + 4 * steps * states + 32 * (steps + states))
+    return FLOAT64.itemsize * (5 * steps * classes + 3 * states * classes + 4 * steps * states + 48 * (steps + states))
+
+
+@functools.cache
+def product_workspace(device: int) -> int:
+    """The bytes that cuDNN's float64 matmul takes besides, whatever its sizes are."""
+    math = Arithmetic(Recorder(device))
+    math.matmul(math.new((1, 1, 2, 2)), math.new((1, 1, 2, 2)))
+    return math.recorder.program.workspace_size
 
 
 def compute(math: Arithmetic, x: Region, labels: Labels, samples: Sequence[Sample]) -> tuple[Region, Region]:
@@ -105,7 +114,7 @@ def _add_both_sweeps(math: Arithmetic, emissions: Region, end: Region, barred: R
         math.combine("add", rows(state, 0, most), rows(from_above, 1, most), out=rows(above, 1, most))
         math.combine("add", rows(state, 1, most), rows(from_below, 0, most), out=rows(below, 0, most))
         record_softmax(recorder, [moves], logs.reshape((1, 3, height * width)), log=True, by_channel=True)
-        tops = _largest(math, pair)  # with no logarithm to call, the log-sum-exp is read off the largest move
+        tops = math.reduce("max", pair, (2, 1, height, width))  # as in `Arithmetic.log_softmax`
         math.combine("add", tops.narrow(0, 0, 1), tops.narrow(0, 1, 1), (1, -1), result)
         math.combine("add", rows(result, 1), emitted_forward, out=rows(state, 2))
         math.combine("add", rows(result, count + 3), emitted_backward, out=rows(state, count + 2))
@@ -117,11 +126,6 @@ def _add_both_sweeps(math: Arithmetic, emissions: Region, end: Region, barred: R
     control.for_each_row(recorder, join, through, _reversed(rows(reached, count + 3)))
     math.store(rows(reached, 1), through, add=True)
     math.store(by_sample(through), emissions)
-
-
-def _largest(math: Arithmetic, moves: Region) -> Region:
-    """Over the second axis."""
-    return math.reduce("max", moves, (moves.shape[0], 1, *moves.shape[2:]))
 
 
 def _reversed(steps: Region) -> Region:

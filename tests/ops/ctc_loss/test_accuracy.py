@@ -81,10 +81,23 @@ def test_huge_gaps(dtype, factor):
     case.check_grads(case.op.backward(case.upload_dy(), **inputs, saved=saved))
 
 
-@pytest.mark.parametrize(("steps", "margin"), [(30, 0), (150, 0), (150, 5), (150, 8), (1000, 0), (1000, 9)])
+@pytest.mark.parametrize(("steps", "margin"), [(30, 0), (150, 0), (150, 5), (150, 8), (1000, 0), (1000, 7)])
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_roundings_do_not_add_up_in_a_large_loss(dtype, steps, margin):
     CTCCase(speech(3, steps), dtype, classes=29).confident(margin).check()
+
+
+@pytest.mark.parametrize(("batch", "steps", "margin"), [(2, 1000, 0), (2, 1000, 5), (2, 1000, 9), (1, 3000, 0)])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_equal_scores_whose_roundings_all_lean_one_way(dtype, batch, steps, margin):
+    samples = [(length, labels[:50]) for length, labels in speech(batch, steps)]
+    CTCCase(samples, dtype, classes=29).scaled(0).confident(margin).check()
+
+
+@pytest.mark.parametrize(("steps", "margin"), [(200, 7), (200, 9), (1000, 10)])
+def test_a_trained_model_s_gradient_is_right_without_the_recursion(steps, margin, recursions):
+    CTCCase(speech(3, steps), classes=29).confident(margin).check()
+    assert not recursions
 
 
 @pytest.mark.parametrize("dtype", NARROW)

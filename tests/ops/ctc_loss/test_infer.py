@@ -9,7 +9,7 @@ from cudnn_py.ops.base import planning
 from cudnn_py.ops.ctc_loss import route
 from cudnn_py.plans import control
 from cudnn_py.plans.recorder import Recorder
-from tests.helpers import FLOATS
+from tests.helpers import FLOATS, why_no_gpu
 from tests.ops.ctc_loss.cases import MIXED, ORDINARY, CTCCase
 from tests.ops.test_infer import f32
 
@@ -112,8 +112,9 @@ def test_route(dtype, classes, expected):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("on_device", [False, True])
 def test_the_answer_for_a_described_gpu(described, dtype, on_device):
-    """Only a real GPU can tell about the float64 products of the recursion, which empty targets always take."""
-    for samples, expected in ((ORDINARY, None if dtype == "float64" else True), (MIXED, None)):
+    """Float64 and empty targets take the recursion, whose matmul answers only where some GPU is present."""
+    matmul = None if why_no_gpu() else True
+    for samples, expected in ((ORDINARY, matmul if dtype == "float64" else True), (MIXED, matmul)):
         case = CTCCase(samples, dtype, on_device=on_device, blank=2)
         assert case.op.is_supported(**case.arrays, **case.values, device=described, backward=True) is expected
 
@@ -133,7 +134,7 @@ def test_the_answer_for_a_described_gpu(described, dtype, on_device):
 def test_the_recursion_fits_the_workspace_kept_for_it(
     described, monkeypatch, steps, batch, classes, labels, dtype, on_device
 ):
-    """For a described GPU, cuDNN's own workspaces count as 0."""
+    """cuDNN cannot be asked for the workspace of a reduction here. On an H200 that is as large as its input."""
     spare = []
 
     def measure(recorder, evidence, is_needed, record, arrays, workspace_size):
@@ -142,8 +143,10 @@ def test_the_recursion_fits_the_workspace_kept_for_it(
         spare.append(workspace_size - alone.program.workspace_size)
 
     monkeypatch.setattr(control, "redo_if", measure)
+    monkeypatch.setattr(dnn.ReduceTensorDescriptor, "workspace_size", lambda self, handle, x, y: x.spec.nbytes)
     planning.plan_cache.clear()
     targets = i32(batch, labels) if on_device else [[1] * labels] * batch
     x = TensorSpec((steps, batch, classes), dtype)
     dnn.CTCLoss().plan_forward(x, targets, [steps] * batch, [labels] * batch, device=described)
+    planning.plan_cache.clear()
     assert len(spare) == 1 and spare[0] > route._SPARE_BYTES - 2**15
