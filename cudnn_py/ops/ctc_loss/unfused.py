@@ -47,7 +47,7 @@ def compute(math: Arithmetic, x: Region, labels: Labels, samples: Sequence[Sampl
     logs, _ = math.log_softmax(without_padding(math, x.reshape((batch, 1, steps, classes)), lengths).reshape(x.shape))
     math.combine("max", logs, NEVER, out=logs)
     states = labels.interleaved(samples)
-    every_class = math.constant(np.arange(classes), (1, 1, 1, classes))
+    every_class = math.constant(range(classes), (1, 1, 1, classes))
     one_hot = equal(math, math.expand(states, (*states.shape[:3], classes)), every_class)
     occupancy, likelihood = _align(math, math.matmul(logs, one_hot, "b"), states, samples)
 

@@ -38,6 +38,13 @@ TABLE = (
         evidence=ON_H100,
     ),
     Fault(
+        name="ctc-drift",
+        condition="a CTC sample with many steps or a large loss",
+        effect="float32's roundings build up in the gradient: 0.1% at 1,000 steps, and 2.6% if the scores are equal",
+        route="CTCLoss normalizes each step, and runs its float64 recursion if too much is left. "
+        "CTCLossDescriptor cannot see the values, and leaves that to the caller",
+    ),
+    Fault(
         name="ctc-empty-target",
         condition="a CTC sample without labels",
         effect="its loss and gradient are wrong",
@@ -57,6 +64,14 @@ TABLE = (
         effect="the gradient is NaN",
         route="CTCLoss and CTCLossDescriptor use the deterministic one",
         evidence=REPORTED,
+    ),
+    Fault(
+        name="ctc-underflow",
+        condition="a CTC sample whose alignments need a probability below about e^-87",
+        effect="those alignments are left out, so the loss is too large or inf, and the gradient is wrong",
+        route="CTCLoss reads back whether that can have mattered, and then runs its float64 recursion, as it always "
+        "does in a captured graph. CTCLossDescriptor cannot see the values, and leaves that to the caller",
+        evidence=ON_H100,
     ),
     Fault(
         name="elu-gradient-near-zero",
