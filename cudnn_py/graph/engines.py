@@ -163,9 +163,11 @@ class Search:
                 yield candidate
 
     def _only_fallback(self) -> bool:
-        has_matmul = bool(self.graph.of_kind("matmul")) and not self.graph.is_attention
-        faulty = faults.applies("matmul-described-heuristic", loader.load().version)
-        return faulty and has_matmul and isinstance(self.target, DeviceDescription)
+        if not isinstance(self.target, DeviceDescription) or self.graph.is_attention:
+            return False
+        version, capability = loader.load().version, self.target.compute_capability
+        kinds = (kind for kind in ("matmul", "convolution") if self.graph.of_kind(kind))
+        return any(faults.applies(f"{kind}-described-heuristic", version, capability) for kind in kinds)
 
     def _hinted(self, graph: BackendDescriptor, hints: Hints) -> Iterator[Candidate]:
         """Those that cuDNN accepts for the graph."""
@@ -242,7 +244,7 @@ class Search:
         if len(self.graph.of_kind("matmul")) == len(self.graph.nodes) - len(self.graph.of_kind("pointwise")) == 1:
             return "cuBLASLt's matmul engine only answers on a real GPU"
         if self._only_fallback():
-            return "before cuDNN 9.19, the main heuristic can be asked about a matmul only on a real GPU"
+            return "in this cuDNN, the main heuristic can be asked about such a graph only on a real GPU"
         try:
             ctypes.CDLL(DRIVER)
         except OSError:

@@ -31,7 +31,7 @@ def host_value(name: str, value: Any, depth: int = 2) -> Any:
 def is_host_value(name: str, value: object, host_names: Collection[str]) -> bool:
     if name not in host_names or isinstance(value, TensorSpec):
         return False
-    if isinstance(value, np.ndarray):  # managed and mapped ones too, whose values can so be checked
+    if isinstance(value, np.ndarray) and name != "seed":  # managed and mapped ones too, whose values can so be checked
         return True
     kind = array_type(type(value))
     return not is_device_array(value) and (kind is None or kind.describe(value)[2] != NOWHERE)

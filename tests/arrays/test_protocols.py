@@ -150,6 +150,13 @@ def test_managed_and_mapped_lengths_are_host_values(numba, shared, dtype):
 
 
 @pytest.mark.gpu
+def test_a_managed_or_mapped_seed_is_a_device_array(shared):
+    op, x, seed = dnn.Dropout(), dnn.asarray(np.ones(999, "float32")), np.int64([7, 0])
+    y = op(x, seed=shared(seed)).numpy()
+    assert np.array_equal(y, op(x, seed=dnn.asarray(seed)).numpy()) and set(y) == {0, 2}
+
+
+@pytest.mark.gpu
 def test_numba_arrays_on_each_kind_of_stream(numba):
     case = BatchNormCase(training=False)
     for stream in (0, numba.default_stream(), numba.stream()):

@@ -16,7 +16,7 @@ from cudnn_py.runtime.faults import FAULTS
 from cudnn_py.runtime.faults.fault import Engines
 from tests.graph import cases
 from tests.graph.bench import Bench
-from tests.graph.described import describe
+from tests.graph.described import OTHERS, describe
 from tests.ops.sdpa_cases import PAGED, RAGGED, SHORT, DotProductCase
 
 
@@ -197,3 +197,11 @@ def test_a_saved_plan_on_an_engine_since_found_faulty_is_built_anew(tmp_path, mo
     dnn.clear_cache()
     assert loaded.engine.index != index
     b.check(loaded)
+
+
+@pytest.mark.parametrize("gpu", OTHERS)
+def test_a_3d_convolution_trains_on_each_gpu_without_its_faulty_engine(gpu):
+    b = Bench()
+    cases.convolution(b, b.graph, "dx", "3d", "float16", "channels_last")
+    indices = {engine.index for engine in b.graph.engines(describe(gpu))}
+    assert indices and 23 not in indices

@@ -118,3 +118,16 @@ def test_dropout_stays_fused_where_no_route_could_give_the_gradient_of_the_bias(
     x, bias = (TensorSpec(shape, "bfloat16") for shape in ((1, 1, 65537, 64), (1, 1, 1, 65537)))
     forward = dnn.ScaledDotProductAttention(dropout=0.25).plan_forward(x, x, x, bias=bias, device=describe("H200"))
     assert forward.plan_backward(needs=("q", "k", "v")).workspace_size < 64 * 2**20
+
+
+def test_the_output_alone_stays_fused_with_dropout_where_no_route_has_a_backward():
+    x, op = TensorSpec((1, 1, 65536, 64), "bfloat16"), dnn.ScaledDotProductAttention(dropout=0.1, softcap=30.0)
+    assert op.plan(x, x, x, device=describe("A100")).route == "fused"
+    with pytest.raises(dnn.NotSupportedError, match="no route fits"):
+        op.plan_forward(x, x, x, device=describe("A100"))
+
+
+def test_a_forced_route_does_not_change_a_later_choice():
+    case = DotProductCase(dropout=0.1, softcap=30.0, bias=(2, 4, 40, 72), kv_lengths=[50, 9], route="fused")
+    assert case.op.plan_forward(**case.arrays, **case.values, device=describe("H200")).route == "fused"
+    assert routes(case.with_options(route=None), "H200") == ("unfused", "unfused")

@@ -79,13 +79,13 @@ class GraphRoute(AttentionRoute):
             Lengths(recorder, "kv_lengths", inputs.kv_lengths, batch, kv_beams, keys),
         )
 
-    def _fused(self, masks: bool = True) -> Fused:
+    def _fused(self, masks: bool = True, rehearses: bool = False) -> Fused:
         own, options = self._settings, self._options
         causal, window = (own.causal, own.window) if masks else (False, None)
         settings = attention.Settings(
             own.scale, causal, window, None, own.dropout, options.deterministic, options.autotune
         )
-        return Fused(settings, None)
+        return Fused(settings, None, rehearses=rehearses)
 
     def _attention_inputs(
         self, operands: list[Region], queries: Lengths, keys: Lengths, seed: Any
@@ -130,7 +130,8 @@ class GraphRoute(AttentionRoute):
             recorder, y if is_last else kept.get("y"), self._layout.of_all_heads("y", q.shape)
         ) as heads:
             lse = attention.AttentionSaved(kept["lse"]) if saved else None
-            self._fused(masks=step is None).forward(recorder, arguments, self._layout.for_attention("y", heads), lse)
+            fused = self._fused(masks=step is None, rehearses=not saved)  # with `saved`, `reserve_size` has done that
+            fused.forward(recorder, arguments, self._layout.for_attention("y", heads), lse)
         if "o" in projections:
             projections.apply("o", heads, y)
         elif not is_last:

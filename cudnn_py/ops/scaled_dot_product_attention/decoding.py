@@ -29,7 +29,7 @@ _first_lengths: Cache[int] = Cache(256)
 
 def applies(settings: Settings, inputs: AttentionInputs) -> bool:
     """Not with lengths, offsets or pages, where the arrays already keep their shapes."""
-    if settings.dropout or inputs.q.dtype.itemsize != 2 or any(value is not None for value in inputs[5:12]):
+    if inputs.q.dtype.itemsize != 2 or any(value is not None for value in inputs[5:12]):
         return False
     return bool(inputs.q.shape[2] <= _MOST_QUERIES and inputs.k.shape[2] > inputs.q.shape[2])
 

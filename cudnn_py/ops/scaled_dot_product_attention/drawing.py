@@ -76,7 +76,7 @@ def _draw(
         weights = Constant((values * keys * (1 - rate)).astype(q.dtype).ravel())
         v = recorder.constant("the values", weights).view((1, 1, keys, width))
         drawn = recorder.scratch(packed((1, 1, 8 * pairs, width), dtype))
-        fused = Fused(Settings(1.0, False, None, None, rate, False, False), None, trains=())
+        fused = Fused(Settings(1.0, False, None, None, rate, False, False), None, rehearses=False)
         fused.forward(recorder, AttentionInputs(q, k, v, seed=seed), drawn, None)
         distinct = drawn.view(numbers.shape, (8 * width, 1))
         if minus is not None:

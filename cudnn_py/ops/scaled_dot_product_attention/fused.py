@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from math import inf
 from typing import Any
@@ -43,17 +43,18 @@ _LOWEST_LSE = -1e30
 class Fused(Route):
     """One graph for forward and one for backward, with copies, padding and a split of the batch as needed.
 
-    No other route draws the same dropout mask. So with dropout, forward refuses inputs for which backward could not
-    give the gradients that `trains` names.
+    No other route draws the same dropout mask. So with dropout and `rehearses`, forward refuses what backward would,
+    even for the output alone. As a last resort, it refuses only what is certain to fail: the output alone may have no
+    backward, and the gradient of the bias may not be needed.
     """
 
     name = "fused"
 
     def __init__(
-        self, settings: Settings, backward_fallback: Route | None, trains: Collection[str] = AttentionGrads._fields
+        self, settings: Settings, backward_fallback: Route | None, *, rehearses: bool = True, last_resort: bool = False
     ) -> None:
-        self._settings, self.backward_fallback = settings, backward_fallback
-        self._unrehearsed = trains if settings.dropout else ()
+        self._settings, self.backward_fallback, self.is_last_resort = settings, backward_fallback, last_resort
+        self._must_rehearse = rehearses and bool(settings.dropout)
 
     def forward(
         self, recorder: Recorder, inputs: AttentionInputs, output: Region, saved: AttentionSaved | None
@@ -61,6 +62,9 @@ class Fused(Route):
         if common.has_no_scores(inputs):
             common.attend_to_nothing(recorder, output, saved)
             return
+        if self._must_rehearse and inputs.page_table is None and (saved or not self.is_last_resort):
+            self._rehearse_backward(Rehearsal(recorder), inputs, output)
+            self._must_rehearse = False
         uploads = {
             name: operands.indices(recorder, name, _without_holes(values) if name == "page_table" else values)
             for name in ("q_lengths", "kv_lengths", "page_table")
@@ -76,9 +80,6 @@ class Fused(Route):
         self, recorder: Recorder, inputs: AttentionInputs, output: Region, saved: AttentionSaved | None, may_skip: bool
     ) -> None:
         limits.require_forward(self._settings, inputs, recorder.compute_capability)
-        if self._unrehearsed and inputs.page_table is None:
-            self._rehearse_backward(Rehearsal(recorder), inputs, output)
-            self._unrehearsed = ()
         launch = _Launch(recorder, self._settings, inputs, backward=False)
         queries, regions = launch.queries, launch.regions
         clear = may_skip or not queries.is_full
@@ -97,8 +98,9 @@ class Fused(Route):
             launch.record(Pattern.forward)
 
     def _rehearse_backward(self, recorder: Rehearsal, inputs: AttentionInputs, y: Region) -> None:
+        limits.require_forward(self._settings, inputs, recorder.compute_capability)
         lse = recorder.scratch(packed(y.shape[:-1], FLOAT32), "lse")
-        dbias = inputs.bias.view(inputs.bias.shape) if inputs.bias and "bias" in self._unrehearsed else None
+        dbias = inputs.bias.view(inputs.bias.shape) if inputs.bias and not self.is_last_resort else None
         self.backward(recorder, inputs, y, y, AttentionSaved(lse), AttentionGrads(None, None, None, dbias))
 
     def backward(

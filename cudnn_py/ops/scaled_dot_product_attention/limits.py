@@ -157,7 +157,8 @@ def require_backward(settings: Settings, inputs: AttentionInputs, dbias: bool, c
     )
     _refuse_if(
         dbias and settings.softcap and faults.applies("sdpa-softcap-bias-gradient", loader.load().version, capability),
-        "softcap is set, and with it fused attention is wrong when it also gives the gradient of bias",
+        "softcap is set, and with it fused attention is wrong when it also gives the gradient of bias; "
+        'leave "bias" out of needs if you can',
     )
     _refuse_if(
         (inputs.bias or inputs.mask)

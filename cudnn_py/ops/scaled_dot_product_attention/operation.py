@@ -89,17 +89,12 @@ class ScaledDotProductAttention(Operation):
         unfused = Unfused(settings)
         if inputs.q.dtype.itemsize > 2:
             return [unfused]
-        # The two routes draw different masks, so with dropout each must run its own backward.
-        fused = Fused(settings, None if self.dropout else unfused)
-        if self.dropout and inputs.bias is not None:  # where no route gives the bias's gradient, it may not be needed
-            without_dbias = Fused(settings, None, trains=("q", "k", "v"))
-            without_dbias.is_last_resort = True
-            return [fused, unfused, without_dbias]
-        if not decoding.applies(settings, inputs):
-            return [fused, unfused]
+        if self.dropout:  # the two routes draw different masks, so each must run its own backward
+            return [Fused(settings, None), unfused, Fused(settings, None, last_resort=True)]
         # A graph for the exact number of keys is a little faster, so the first number gets one, unless the bits must
         # not depend on earlier calls.
-        if self.deterministic or self.route == decoding.Decoding.name or decoding.has_changed(settings, inputs):
-            fused.is_last_resort = True
-            return [decoding.Decoding(settings, unfused), fused, unfused]
-        return [fused, unfused]
+        if decoding.applies(settings, inputs) and (
+            self.deterministic or self.route == decoding.Decoding.name or decoding.has_changed(settings, inputs)
+        ):
+            return [decoding.Decoding(settings, unfused), Fused(settings, unfused, last_resort=True), unfused]
+        return [Fused(settings, unfused), unfused]

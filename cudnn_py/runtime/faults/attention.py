@@ -82,7 +82,7 @@ TABLE = (
         name="sdpa-decoding",
         condition="fused attention with one query for each sequence",
         effect="the output is corrupt",
-        route=_TO_AMPERE,
+        route=f"{_TO_AMPERE}. That has no FP8, which is refused",
         evidence=IN_PYTORCH,
         versions=((9, 19), (9, 25, 0)),
         spared=(9, 24, 1),
@@ -242,8 +242,8 @@ TABLE = (
         name="sdpa-ragged-ampere",
         condition="fused attention on a ragged batch",
         effect="results cannot be trusted: NVIDIA's own frontend refuses this case",
-        route="Graph and the operations pass over it, and ScaledDotProductAttention takes its unfused route; "
-        "or use cuDNN 9.18.1 or later",
+        route="Graph and the operations pass over it, and ScaledDotProductAttention takes its unfused route, which "
+        "needs offsets and page tables on the host; or use cuDNN 9.18.1 or later",
         evidence=IN_FRONTEND,
         versions=((9,), (9, 18, 0)),
         capabilities=((8, 0), (8, 9)),

@@ -38,6 +38,15 @@ TABLE = (
         engines=(Engines(_FORWARD, (58,)), Engines(_DATA, (63,)), Engines(_FILTER, (63,))),
     ),
     Fault(
+        name="convolution-described-heuristic",
+        condition="the main heuristic on a convolution, for a described GPU",
+        effect="it kills the process",
+        route="Only the fallback heuristic is asked",
+        evidence="measured with 9.8.0 and 9.10.2, planning for a B200; 9.11.1 is free of it",
+        versions=((9, 8), (9, 10)),
+        capabilities=((10, 0), (10, 9)),
+    ),
+    Fault(
         name="convolution-minus-infinity",
         condition="a float16 convolution, alone or with a bias",
         effect="a result that is -inf, or overflows to it, comes out as 0",
