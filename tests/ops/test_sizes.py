@@ -49,7 +49,8 @@ def test_the_refusal_is_both_errors_and_pickles():
 
 @pytest.mark.gpu
 def test_a_real_gpu_refuses():
-    a, b, op = put(np.ones((200_000, 1), "float32")), put(np.ones(200_000, "float32")), dnn.Elementwise(mode="sub")
+    a, b = (dnn.asarray(np.ones(shape, "float32")) for shape in ((200_000, 1), 200_000))
+    op = dnn.Elementwise(mode="sub")
     assert op.is_supported(a, b) is False and dnn.Softmax().is_supported(spec(2**40, 8)) is False
     with pytest.raises(dnn.OutOfMemoryError, match="the results take 160,000,000,000"):
         op.plan(a, b)
