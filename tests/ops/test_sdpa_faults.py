@@ -62,12 +62,18 @@ def test_one_query_with_dropout_on_every_engine(options):
     on_every_engine(lambda: case.with_its_mask().check())
 
 
-@pytest.mark.parametrize("options", [{}, {"mask": (64, 1, 1, 130)}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"mask": (64, 1, 1, 128)}, {"dropout": 0.1, "seed": 3}], ids=str)
 def test_one_query_with_nan_in_the_padding_on_every_engine(options):
-    options = {"batch": 64, "heads": 16, "steps": 1, "keys": 130, "size": 128, "kv_lengths": [100] * 64} | options
+    options = {"batch": 64, "heads": 16, "steps": 1, "keys": 128, "size": 128, "kv_lengths": [100] * 64} | options
     case = with_nan_in_the_keys_padding(DotProductCase(route="fused", autotune=True, **options))
-    inputs, expected = case.upload(), case.expected_output()
-    on_every_engine(lambda: assert_close(case.op(**inputs), expected, case.dtype))
+    inputs = case.upload()
+
+    def check():
+        if case.op.dropout:
+            case.with_its_mask()
+        case.check_output(case.op(**inputs), inputs)
+
+    on_every_engine(check)
 
 
 def test_nan_in_the_tails_of_pages_on_every_engine():

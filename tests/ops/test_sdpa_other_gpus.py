@@ -45,6 +45,17 @@ def test_training_stays_fused(name, gpu):
     assert routes(DotProductCase(**OPTIONS[name]), gpu) == ("fused", "fused")
 
 
+@pytest.mark.parametrize("gpu", ["A100", "L40S", "RTX 5090"])
+def test_padding_is_not_described_as_ragged_where_backward_is_amperes(gpu, monkeypatch):
+    """On some releases, such as 9.10.2, that engine refuses a ragged batch."""
+    graphs = []
+    monkeypatch.setattr(recording, "doubt", lambda graph, *_: graphs.append(graph))
+    dnn.clear_cache()
+    routes(DotProductCase(**SHORT), gpu)
+    dnn.clear_cache()
+    assert len(graphs) == 2 and all(tensor.offsets is None for graph in graphs for tensor in graph.tensors)
+
+
 def test_multi_head_attention_with_lengths_keeps_its_graph_on_an_a100():
     sizes = dict.fromkeys(("q_size", "k_size", "v_size", "qk_proj", "v_proj", "out_proj"), 16)
     case = AttentionCase("float16", batch=2, steps=40, keys=72, **sizes, **SHORT)

@@ -42,8 +42,8 @@ TABLE = (
         condition="the main heuristic on a convolution, for a described GPU",
         effect="it kills the process",
         route="Only the fallback heuristic is asked",
-        evidence="measured with 9.8.0 and 9.10.2, planning for a B200; 9.11.1 is free of it",
-        versions=((9, 8), (9, 10)),
+        evidence="measured planning for a B200: with 9.8.0 and 9.10.2 on a machine without a GPU, and with 9.19.0 "
+        "beside an H100 or an H200",
         capabilities=((10, 0), (10, 9)),
     ),
     Fault(
