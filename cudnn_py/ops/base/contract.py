@@ -109,7 +109,10 @@ class Definition(ABC):
 
     @abstractmethod
     def _specs(self, inputs: Any, for_backward: bool) -> Specs:
-        """Check the inputs, whose arrays are specs here, and predict the results. Sizes may be symbolic."""
+        """Check the inputs, whose arrays are specs here, and predict the results. Sizes may be symbolic.
+
+        Without `for_backward`, only the output is needed.
+        """
 
     @abstractmethod
     def _routes(self, inputs: Any) -> Sequence[Route]:

@@ -74,9 +74,12 @@ class ScaledDotProductAttention(Operation):
     def _specs(self, inputs: AttentionInputs, for_backward: bool) -> Specs:
         checks.check(inputs)
         q, v, bias = inputs.q, inputs.v, inputs.bias
+        output = packed((*q.shape[:-1], v.shape[-1]), q.dtype, memory_order(q))
+        if not for_backward:  # a decoding loop comes here at each step
+            return Specs(output, None, None)
         dq, dk, dv = (packed(spec.shape, spec.dtype, memory_order(spec)) for spec in inputs[:3])
         return Specs(
-            packed((*q.shape[:-1], v.shape[-1]), q.dtype, memory_order(q)),
+            output,
             AttentionSaved(TensorSpec(q.shape[:-1], compute_type(q.dtype))),
             AttentionGrads(dq, dk, dv, bias and packed(bias.shape, bias.dtype)),
         )
