@@ -46,7 +46,7 @@ def _free(pointer: int, size: int, device: int, usage: _Usage, process: int) -> 
 
 def _allocate(size: int, device: int, stream: int) -> int:
     freeing.catch_up(device, freeing.BACKLOG_BYTES)
-    while size < 2**63:
+    while size <= cuda.total_memory(device):  # trying for more may take all free memory from others for a moment
         try:
             return int(cuda.call("cuMemAllocAsync", max(size, 1), stream))
         except OutOfMemoryError:

@@ -3,6 +3,7 @@
 import json
 import pickle
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import pytest
 import cudnn_py as dnn
 from cudnn_py.ops.base.planning import plan_cache
 from cudnn_py.ops.steps import mapping
-from cudnn_py.runtime import cuda
+from cudnn_py.plans import capacity
 from tests.graph.described import H200
 from tests.helpers import assert_close, host, normal, put, run_python
 from tests.ops.elementwise.cases import ElementwiseCase
@@ -82,7 +83,7 @@ def fresh_plans():
 @pytest.mark.gpu
 def test_a_call_runs_if_its_allocator_finds_room_beyond_the_gpu(monkeypatch, fresh_plans):
     """As with managed memory."""
-    monkeypatch.setattr(cuda, "total_memory", lambda device: 1000)
+    monkeypatch.setattr(capacity, "cuda", types.SimpleNamespace(total_memory=lambda device: 1000))
     case = ElementwiseCase("mul", (60, 35), (35,))
     a, b = (put(array) for array in case.arrays.values())
     assert case.op.is_supported(a, b) is False

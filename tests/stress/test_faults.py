@@ -5,6 +5,7 @@ import itertools
 import json
 from collections.abc import Callable
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -56,7 +57,13 @@ class Allocator(NamedTuple):
         patch.setattr(self.owner, self.function, allocate)
 
 
-OURS = Allocator(dnn.asarray, memory, "_allocate", lambda real: real(IMPOSSIBLE, 0, 0), dnn.OutOfMemoryError)
+def _ask_the_driver(allocate):
+    """Our allocator would refuse this size by itself."""
+    with mock.patch.object(cuda, "total_memory", lambda device: IMPOSSIBLE):
+        return allocate(IMPOSSIBLE, 0, 0)
+
+
+OURS = Allocator(dnn.asarray, memory, "_allocate", _ask_the_driver, dnn.OutOfMemoryError)
 
 
 @pytest.fixture(params=["ours", "torch", "cupy"])
