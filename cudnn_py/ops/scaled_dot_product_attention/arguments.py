@@ -61,6 +61,11 @@ def on_host(value: object) -> bool:
     return isinstance(value, tuple)
 
 
+def has_offsets(inputs: AttentionInputs) -> bool:
+    """Whether either side is ragged."""
+    return inputs.q_offsets is not None or inputs.kv_offsets is not None
+
+
 def lengths_between(offsets: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(stop - start for start, stop in pairwise(offsets))
 

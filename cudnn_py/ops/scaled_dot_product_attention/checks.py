@@ -14,6 +14,7 @@ from cudnn_py.ops.scaled_dot_product_attention.arguments import (
     FP8_SCALES,
     AttentionInputs,
     Extents,
+    has_offsets,
     on_host,
     shape_of,
 )
@@ -114,7 +115,7 @@ def _check_score_terms(inputs: AttentionInputs, extents: Extents) -> None:
     for name, dtypes in (("bias", floats), ("mask", ["bool"])):
         if (spec := getattr(inputs, name)) is None:
             continue
-        if inputs.q_offsets is not None or inputs.kv_offsets is not None:
+        if has_offsets(inputs):
             raise BadParamError(f"{name} is given, but a ragged batch has no rectangle of scores; use lengths instead")
         if spec.dtype.name not in dtypes:
             hint = "; pass a boolean array as mask=, and a float one as bias="

@@ -12,6 +12,7 @@ from cudnn_py.ops.scaled_dot_product_attention.arguments import (
     AttentionInputs,
     Extents,
     Settings,
+    has_offsets,
     lengths_between,
     on_host,
 )
@@ -45,8 +46,8 @@ def has_padding(inputs: AttentionInputs) -> bool:
 def pads_as_ragged(inputs: AttentionInputs, capability: tuple[int, int]) -> bool:
     """Whether to describe padded arrays as ragged ones, which keeps the newer engines from loading the padding.
 
-    Ampere's engines need no such help. They serve pages, and all lengths on compute capability 8 and 12, where ragged
-    batches have no backward. They do not take FP8.
+    Ampere's engines need no such help. They serve pages, and all lengths on compute capability 8 and 12, where backward
+    refuses many ragged batches. They do not take FP8.
     """
     is_paged = inputs.page_table is not None
     if inputs.q.dtype.name not in FP8 and (is_paged or capability[0] in _TRAIN_AS_AMPERE):
@@ -58,13 +59,9 @@ def pads_as_ragged(inputs: AttentionInputs, capability: tuple[int, int]) -> bool
 def v_size_for_backward(inputs: AttentionInputs, capability: tuple[int, int]) -> int:
     """The size that backward pads the vectors of `v` to."""
     size, v_size = inputs.q.shape[-1], inputs.v.shape[-1]
-    is_ragged = _has_offsets(inputs) or pads_as_ragged(inputs, capability)
+    is_ragged = has_offsets(inputs) or pads_as_ragged(inputs, capability)
     is_faulty = faults.applies("sdpa-ragged-head-sizes", loader.load().version, capability)
     return _SOUND_V_SIZE if is_ragged and is_faulty and loses_keys(size, v_size) else int(v_size)
-
-
-def _has_offsets(inputs: AttentionInputs) -> bool:
-    return inputs.q_offsets is not None or inputs.kv_offsets is not None
 
 
 def may_skip(settings: Settings, inputs: AttentionInputs) -> bool:
@@ -100,7 +97,7 @@ def _needs(version: tuple[int, int, int], condition: object, what: str) -> None:
 def require_forward(settings: Settings, inputs: AttentionInputs, capability: tuple[int, int]) -> None:
     settings, (batch, heads, _, steps, keys) = simplified(settings, inputs), Extents.of(inputs)
     version, width = loader.load().version, max(inputs.q.shape[-1], inputs.v.shape[-1])
-    ragged, biased, paged = _has_offsets(inputs), inputs.bias or inputs.mask, inputs.page_table is not None
+    ragged, biased, paged = has_offsets(inputs), inputs.bias or inputs.mask, inputs.page_table is not None
     bottom_right, left = settings.causal == "bottom_right", settings.window and settings.window[0] is not None
 
     _refuse_if(capability < (8, 0), f"fused attention needs compute capability 8.0, not {_foreign.dotted(capability)}")

@@ -19,6 +19,7 @@ from cudnn_py.ops.scaled_dot_product_attention.arguments import (
     AttentionSaved,
     Extents,
     Settings,
+    has_offsets,
     on_host,
 )
 from cudnn_py.ops.scaled_dot_product_attention.drawing import DrawnMask
@@ -60,7 +61,7 @@ class Unfused(Route):
         terms = common.score_terms(recorder, inputs, FLOAT32)
         bias = common.total(recorder, terms, FLOAT64) if terms else None
         k, v = (_unpaged(math, x, inputs.page_table) if inputs.page_table else x for x in inputs[1:3])
-        ragged = inputs.q_offsets is not None or inputs.kv_offsets is not None
+        ragged = has_offsets(inputs)
         spans = [
             offsets and [(a, b - a) for a, b in pairwise(offsets)] for offsets in (inputs.q_offsets, inputs.kv_offsets)
         ]
@@ -83,7 +84,7 @@ class Unfused(Route):
             return None
         if isinstance(inputs.seed, Region):
             batch, heads, _, steps, keys = Extents.of(inputs)
-            sequences = batch if inputs.q_offsets is None and inputs.kv_offsets is None else 1
+            sequences = 1 if has_offsets(inputs) else batch
             return DrawnMask(recorder, self.settings.dropout, inputs.seed, sequences * heads * steps * keys)
         return seeding.seeded_dropout(recorder, self.settings.dropout, inputs.seed)
 

@@ -62,7 +62,7 @@ class AffineGrid(Operation):
         unfused = affine_grid.Unfused(size, self.align_corners)
         if inputs.theta.dtype == FLOAT64 or min(size) < 2:
             return [unfused]
-        if any(map(int.__gt__, size, tile_size(size, affine_grid.TILE_POINTS))):
+        if any(own > most for own, most in zip(size, tile_size(size, affine_grid.TILE_POINTS), strict=True)):
             return [unfused]
         return [affine_grid.FixedFunction(size, self.align_corners, self.deterministic), unfused]
 
