@@ -8,7 +8,7 @@ from typing import Any
 from cudnn_py import _checks
 from cudnn_py._core.arguments import Arguments
 from cudnn_py._core.cache import Cache
-from cudnn_py._core.keys import read
+from cudnn_py._core.keys import layouts_in, read
 from cudnn_py._core.launch import Launch
 from cudnn_py._core.resizing import Templates
 from cudnn_py.errors import CudnnError
@@ -37,11 +37,15 @@ def dispatch(
     try:
         try:
             arrays, addresses, seed, length = read(values, keywords, key)
-            launch = launches.find(key := tuple(key)) or _resized(launches, key, length, arrays, addresses)
+            launch = kept = launches.find(key := tuple(key))
+            if launch is None and (templates := launches.find(key[:length])):
+                launch = templates.launch_for(*layouts_in(key[length:], addresses))
         except Exception:  # whatever is odd about the arguments, the checks will name it
             key, launch, arrays, length = None, None, [], 0
         if launch is not None:
             if (result := launch.call(arrays, addresses, seed, stream, handle)) is not None:
+                if kept is None:  # only now, while the GPU works
+                    launches.put(key, launch)
                 return result
             if launch.tally and launch.tally.is_exact:
                 launches.discard(key)
@@ -51,12 +55,6 @@ def dispatch(
     except (CudnnError, TypeError) as error:
         _checks.attribute(error, title)
         raise
-
-
-def _resized(launches: Cache[Any], key: Values, length: int, arrays: list[Any], addresses: list[int]) -> Any:
-    """Make and keep a launch from a program that was recorded for other sizes, if there is one."""
-    launch = (templates := launches.find(key[:length])) and templates.launch_for(arrays, addresses)
-    return launch and launches.put(key, launch)
 
 
 def _checked(
@@ -70,6 +68,7 @@ def _checked(
     if key is not None and launch.is_reusable and list(map(id, keyed)) == list(map(id, given)):
         if dynamic := launch.dynamic:
             launch.tally = dynamic.tally
-            launches.put(key[:length], Templates()).learn(launch, dynamic, arguments)
+            kinds, numbers = layouts_in(key[length:], launch.addresses)
+            launches.put(key[:length], Templates()).learn(kinds, numbers, launch, dynamic, arguments)
         launches.put(key, launch)
     return result

@@ -13,7 +13,7 @@ import numpy as np
 
 from cudnn_py import _checks
 from cudnn_py.arrays.registry import array_type, readers
-from cudnn_py.arrays.view import alignment_of
+from cudnn_py.arrays.view import ALIGNMENT, alignment_of
 
 _MOST_HOST_VALUES = 2**16
 
@@ -39,16 +39,17 @@ def read(
     return arrays, [readers[type(array)]([array], key)[0] for array in arrays], seed, length
 
 
-def read_layouts(arrays: Sequence[Any], addresses: Sequence[int]) -> tuple[tuple[Any, ...], list[int]]:
-    """Give each array's rank, alignment, type and device, and one list of each one's shape and then strides."""
-    kinds = []
+def layouts_in(end: Sequence[Any], addresses: Sequence[int]) -> tuple[list[Any], list[int]]:
+    """From the end of a key, list each array's rank, alignment, type and device, and each one's shape and strides."""
+    kinds: list[Any] = []
     numbers: list[int] = []
-    for array, address in zip(arrays, addresses, strict=False):
-        shape, strides, rest = array_type(type(array)).layout(array)  # type: ignore[union-attr]
-        kinds.append((len(shape), alignment_of(address), rest))
-        numbers += shape
-        numbers += strides
-    return tuple(kinds), numbers
+    for (layouts,) in end:
+        for layout in layouts:
+            address = addresses[len(kinds)]
+            kinds.append((len(layout[0]), address % ALIGNMENT and alignment_of(address), layout[2:]))
+            numbers += layout[0]
+            numbers += layout[1]
+    return kinds, numbers
 
 
 def _read_structure(values: Iterable[Any], key: list[Any], arrays: list[Any]) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from cudnn_py._core import stream_order
 from cudnn_py._core.addresses import AddressRules
 from cudnn_py._core.arguments import Arguments, chosen_stream
-from cudnn_py._core.program import Program
+from cudnn_py._core.program import Program, picker
 from cudnn_py.arrays.registry import Allocator
 from cudnn_py.arrays.spec import byte_range
 from cudnn_py.arrays.view import View
@@ -83,15 +83,15 @@ class Launch:
         self._views = {positions[name]: view._replace(owner=None) for name, view in views.items()}
         self._given = len(positions) - len(allocated)
         self._results = [positions[name] for name in results]
-        self._written = [positions[name] for name in written]
+        self._written_given = [positions[name] for name in written if positions[name] < self._given]
         self._slots, self._workspace = [positions[name] for name in slots], positions.get("workspace")
         self._allocate, self._address = allocate, library.address
         self._allocate_workspace = None
         if "workspace" in allocated:
             self._allocate_workspace = library.allocator([views["workspace"].spec], self.device)
         self._fits_small_workspace = program.workspace_size <= SMALL_WORKSPACE_BYTES
-        self._marks = self.marks([position for position in self._written if position < self._given])
-        self._written_extents = self._extents(self._written)
+        self._marks = self.marks(self._written_given)
+        self._written_extents = self._extents(self._written_given)
         self._resolved: dict[tuple[int, ...], Calls] = {}
 
     def call(self, arrays: list[Any], addresses: list[int], seed: int, stream: object, handle: Handle | None) -> Any:
@@ -176,7 +176,7 @@ class Launch:
         for position in positions:
             if (kind := self._views[position].kind) and kind.mark_written:
                 found.setdefault(kind.mark_written, []).append(position)
-        return [(mark_written, _picker(its_own)) for mark_written, its_own in found.items()]
+        return [(mark_written, picker(its_own)) for mark_written, its_own in found.items()]
 
     def _allows(self, addresses: tuple[int, ...], arrays: Sequence[Any]) -> bool:
         if addresses == self.addresses:
@@ -203,7 +203,7 @@ class Launch:
 
     def _rules_for(self, views: Mapping[int, View]) -> AddressRules:
         given = [position for position in views if position < self._given]
-        return AddressRules(views, given, [position for position in self._written if position in given])
+        return AddressRules(views, given, self._written_given)
 
     # These two wait until they are needed, since a launch for a shape that never recurs has no use for them.
 
@@ -216,18 +216,13 @@ class Launch:
         return self._extents(self._views)
 
 
-def _picker(positions: Sequence[int]) -> Callable[[Any], Any]:
-    """Make a function that gives the items at these positions of a list, as a sequence."""
-    return itemgetter(*positions) if len(positions) > 1 else itemgetter(slice(positions[0], positions[0] + 1))
-
-
 def _packager(template: Any) -> Callable[[list[Any]], Any]:
     """From nested tuples of positions and None, make a function that builds the same tuples of a list's items."""
     if not isinstance(template, tuple):
         return itemgetter(template)
     kind, new = type(template), tuple.__new__
     if template and all(type(item) is int for item in template):
-        pick = _picker(template)
+        pick = picker(template)
         return lambda arrays: new(kind, pick(arrays))
     parts = [None if item is None else _packager(item) for item in template]
     return lambda arrays: new(kind, [part and part(arrays) for part in parts])

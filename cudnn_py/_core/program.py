@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 from cudnn_py._core.region import FIRST_ARRAY, LateArgument, Slot
@@ -48,15 +49,17 @@ class Program:
             bases.append(index)
             return FIRST_ARRAY + len(self.names) + len(sizes) - 1, 0
 
-        def late_slot(given: Any) -> Slot:
-            return Slot(*(slot(None, given) if isinstance(given, Size) else slot(given.index, given.offset)))
+        def late_slot(given: Any) -> Slot | int:
+            if isinstance(given, Slot):
+                return Slot(*slot(given.index, given.offset))
+            return Slot(*slot(None, given)) if isinstance(given, Size) else given
 
         copy = Program()
         copy.keep, copy.names, copy.bases = list(self.keep), self.names, bases
         for function, arguments, blanks, late, wrap in self._unrolled:
             blanks = [(position, *slot(index, offset)) for position, index, offset in blanks]
             blanks += [(i, *slot(None, value)) for i, value in enumerate(arguments) if isinstance(value, Size)]
-            late = [(position, LateArgument(x.build, [*map(late_slot, x.slots)])) for position, x in late]
+            late = [(position, LateArgument(x.build, [*map(late_slot, x.numbers)])) for position, x in late]
             known = [None if isinstance(value, Size | Slot | LateArgument) else value for value in arguments]
             copy.steps.append(Step(function, known, blanks, late, wrap))
         return copy, sizes
@@ -66,15 +69,11 @@ class Program:
         if sizes:
             pairs = zip(self.bases, sizes, strict=True)
             frame = [*frame, *[size if base is None else frame[base] + size for base, size in pairs]]
-        calls = []
-        for function, template, blanks, late, wrap in self._unrolled:
-            arguments = template.copy()
-            for position, index, offset in blanks:
-                arguments[position] = wrap(frame[index] + offset)
-            for position, argument in late:
-                arguments[position] = argument.build([frame[slot.index] + slot.offset for slot in argument.slots])
-            calls.append((function, tuple(arguments)))
-        return calls
+        return self._resolver.resolve(frame)
+
+    @cached_property
+    def _resolver(self) -> _Resolver:
+        return _Resolver(self._unrolled)
 
     def __repr__(self) -> str:
         return "\n".join([f"<program with a workspace of {self.workspace_size:,} bytes>", *self._lines(self.steps, 1)])
@@ -87,12 +86,56 @@ class Program:
                 continue
             slots = [(index, offset) for _, index, offset in step.blanks]
             slots += [(slot.index, slot.offset) for _, argument in step.late for slot in argument.slots]
-            # The driver's functions go through one of ours, which takes the name first.
-            name = step.arguments[0] if step.arguments and isinstance(step.arguments[0], str) else None
-            name = name or getattr(step.function, "__name__", type(step.function).__name__)
+            name = getattr(step.function, "__name__", type(step.function).__name__)
             yield f"{'  ' * depth}{name}({', '.join(self._slot(*slot) for slot in slots)})"
 
     def _slot(self, index: int, offset: int) -> str:
         names = (*_FIRST_SLOTS, *self.names)
         name = names[index] if index < len(names) else f"array {index - FIRST_ARRAY}"
         return f"{name}{offset:+}" if offset else name
+
+
+class _Resolver:
+    """Fills in the steps' blanks. New addresses and new sizes wait for this, so it leaves Python little to do.
+
+    Every argument has a place in one list, which starts with the blanks, each once.
+    """
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        blanks: dict[tuple[int, int, Callable[[int], object]], int] = {}
+        for step in steps:
+            for _, index, offset in step.blanks:
+                blanks.setdefault((index, offset, step.wrap), len(blanks))
+            for slot in (slot for _, argument in step.late for slot in argument.slots):
+                blanks.setdefault((slot.index, slot.offset, int), len(blanks))
+        self._blanks = list(blanks)
+        self._known: list[object] = []
+        self._late: list[tuple[int, Callable[..., object], Callable[[Any], Any]]] = []
+        self._calls = []
+
+        def known(value: object) -> int:
+            self._known.append(value)
+            return len(blanks) + len(self._known) - 1
+
+        for step in steps:
+            places = {position: blanks[index, offset, step.wrap] for position, index, offset in step.blanks}
+            for position, argument in step.late:
+                numbers = [
+                    blanks[x.index, x.offset, int] if isinstance(x, Slot) else known(x) for x in argument.numbers
+                ]
+                places[position] = known(None)
+                self._late.append((places[position], argument.build, picker(numbers)))
+            arguments = [places[i] if i in places else known(value) for i, value in enumerate(step.arguments)]
+            self._calls.append((step.function, picker(arguments)))
+
+    def resolve(self, frame: Sequence[int]) -> Calls:
+        values = [wrap(frame[index] + offset) for index, offset, wrap in self._blanks]
+        values += self._known
+        for place, build, pick in self._late:
+            values[place] = build(*pick(values))
+        return [(function, pick(values)) for function, pick in self._calls]
+
+
+def picker(positions: Sequence[int]) -> Callable[[Any], Any]:
+    """Make a function that gives the items at these positions of a list, as a sequence."""
+    return itemgetter(*positions) if len(positions) > 1 else itemgetter(slice(positions[0], positions[0] + 1))

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import copy
 import operator
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import struct
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from functools import partial
-from typing import Any, TypeVar
-
-import numpy as np
-from numpy.typing import NDArray
+from functools import cache, partial
+from typing import Any, NoReturn, TypeVar
 
 from cudnn_py import _foreign
 from cudnn_py._core.cache import Cache
@@ -45,12 +43,19 @@ def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-def _multiples(count: int, steps: Sequence[int]) -> NDArray[np.int32]:
-    return np.arange(0, count * steps[0], steps[0], dtype=np.int32)
+def _multiples(count: int, step: int) -> bytes:
+    return struct.pack(f"{count}i", *range(0, count * step, step))
 
 
-def _upload(target: int, values: NDArray[Any], stream: int) -> None:
-    cuda.call("cuMemcpyHtoDAsync", target, values.ctypes.data, values.nbytes, stream)
+@cache
+def _absent(name: str) -> Callable[..., int]:
+    """Stand in for a function of the driver in a described GPU's program, since this machine may have no driver."""
+
+    def function(*arguments: object) -> NoReturn:
+        raise AssertionError(f"{name} was recorded for a described GPU")
+
+    function.__name__ = name
+    return function
 
 
 class _Absent(Handle):
@@ -111,8 +116,9 @@ class Recorder(Launcher):
     def multiples(self, name: str, step: int, count: int) -> Region:
         """Upload the first `count` multiples of `step`, from 0, as int32."""
         region = self.scratch(TensorSpec((count,), INT32), name)
-        build = partial(_multiples, operator.index(count))
-        self.step(_upload, region, LateArgument(build, [step]) if isinstance(step, Size) else build([step]), STREAM)
+        build = partial(_multiples, count := operator.index(count))
+        values = LateArgument(build, [step]) if isinstance(step, Size) else build(step)
+        self.driver("cuMemcpyHtoDAsync", region, values, count * INT32.itemsize)
         return region
 
     def call(self, function: str, *arguments: object, in_place: tuple[str, str] | None = None) -> None:
@@ -124,9 +130,13 @@ class Recorder(Launcher):
         self.program.keep.append(converted)
         self.step(_foreign.untyped(function), *_foreign.prepare(function, converted), wrap=_foreign.as_pointer)
 
-    def driver(self, function: str, *arguments: object) -> None:
-        """Record a call of the CUDA driver, whose last argument is the stream."""
-        self.step(cuda.call, function, *arguments, STREAM)
+    def driver(self, function: str, *arguments: Any) -> None:
+        """Record one of the CUDA driver's copies or fills. The stream is added as its last argument."""
+        prepared = [
+            value if isinstance(value, _foreign.Deferred | Size | bytes) else _foreign.as_pointer(operator.index(value))
+            for value in arguments
+        ]
+        self.step((_absent if self.described else cuda.untyped)(function), *prepared, STREAM, wrap=_foreign.as_pointer)
 
     def step(
         self, function: Callable[..., int | None], *arguments: object, wrap: Callable[[int], object] = int

@@ -22,10 +22,17 @@ class Slot(Deferred):
 
 @dataclass(frozen=True)
 class LateArgument(Deferred):
-    """An argument that `build` makes from the slots' values when a program is bound, such as a variant pack."""
+    """An argument that is made when a program is bound, such as a variant pack.
 
-    build: Callable[[list[int]], object]
-    slots: Sequence[Slot]
+    `build` gets each of `numbers`, with its value in place of a `Slot`.
+    """
+
+    build: Callable[..., object]
+    numbers: Sequence[Slot | int]
+
+    @property
+    def slots(self) -> list[Slot]:
+        return [number for number in self.numbers if isinstance(number, Slot)]
 
 
 HANDLE, STREAM, SEED, WORKSPACE = map(Slot, range(4))

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 from cudnn_py._core.addresses import AddressRules
 from cudnn_py._core.arguments import Arguments
 from cudnn_py._core.cache import Cache
-from cudnn_py._core.keys import read_layouts
 from cudnn_py._core.launch import Dynamic, Launch, Tally
 from cudnn_py._core.program import Program
 from cudnn_py._core.symbols import Trace, UntraceableError
-from cudnn_py.arrays.spec import TensorSpec, byte_range, byte_spec
+from cudnn_py.arrays.dtypes import BYTE
+from cudnn_py.arrays.spec import TensorSpec, byte_range, byte_spec, unchecked
 from cudnn_py.arrays.view import View
 from cudnn_py.runtime.thread_state import SMALL_WORKSPACE_BYTES
 
@@ -29,7 +29,7 @@ _logger = logging.getLogger("cudnn_py.resizing")
 
 
 class _Template(NamedTuple):
-    kinds: Hashable
+    kinds: list[Any]
     evaluate: Callable[..., Any]
     """From the arrays' shapes and strides to the varying sizes and a `ResizedLaunch`'s numbers, or to None."""
     launch: Launch
@@ -46,30 +46,30 @@ class ResizedLaunch(Launch):
         program: Program,
         sizes: Sequence[int],
         workspace_size: int,
-        layouts: Sequence[tuple[Sequence[int], Sequence[int]]],
+        layouts: Sequence[tuple[tuple[int, ...], tuple[int, ...]]],
         ends: Sequence[int],
     ) -> None:
-        self.__dict__.update(like.__dict__)
-        self._like, self._layouts = like, layouts
-        self.program, self.sizes, self.addresses, self._resolved = program, sizes, (), {}
+        self.__dict__ = like.__dict__.copy()
+        self.program, self.sizes, self._layouts, self.addresses, self._resolved = program, sizes, layouts, (), {}
         if self._allocate:
-            specs = [self._spec(position) for position in self._results]
-            self._allocate = self.library.allocator(specs, self.device)
+            self._allocate = self.library.allocator([*map(self._spec, self._results)], self.device)
         if self._allocate_workspace:
-            self._allocate_workspace = lambda on: [like.library.allocate(byte_spec(workspace_size), like.device, on)]
+            self._allocate_workspace = self.library.allocator([unchecked((workspace_size,), BYTE, (1,))], self.device)
         self._fits_small_workspace = workspace_size <= SMALL_WORKSPACE_BYTES
-        self._written_extents = [(position, count, ends[position]) for position, count, _ in self._written_extents]
+        if self._written_extents:
+            self._written_extents = [(position, count, ends[position]) for position, count, _ in self._written_extents]
         self._given_extents = [(position, count, ends[position]) for position, count, _ in like._given_extents]  # noqa: SLF001
-        self.__dict__.pop("_rules", None)
+        if self._written_given:
+            self.__dict__.pop("_rules", None)
+        else:  # then they are about alignment alone
+            self._rules = like._rules  # noqa: SLF001
 
     def _spec(self, position: int) -> TensorSpec:
         shape, strides = self._layouts[position]
-        return TensorSpec(shape, self._views[position].spec.dtype, strides)
+        return unchecked(shape, self._views[position].spec.dtype, strides)
 
     @cached_property
     def _rules(self) -> AddressRules:
-        if all(position >= self._given for position in self._written):  # then they are about alignment alone
-            return self._like._rules  # noqa: SLF001
         resized = {
             position: view._replace(spec=self._spec(position))
             for position, view in self._views.items()
@@ -86,9 +86,8 @@ class Templates:
         self._seen: Cache[tuple[Sequence[int], set[int]]] = Cache(_MOST_GROUPS)
         self._tries = _FIRST_TRIES
 
-    def launch_for(self, arrays: Sequence[Any], addresses: Sequence[int]) -> Launch | None:
-        """Make the launch for these arrays from a kept program, if one fits and their shape should be dynamic."""
-        kinds, numbers = read_layouts(arrays, addresses)
+    def launch_for(self, kinds: list[Any], numbers: Sequence[int]) -> Launch | None:
+        """Make a launch from a kept program, if one fits and this shape should be dynamic. See `keys.layouts_in`."""
         templates = self._templates
         for position, template in enumerate(templates):
             if template.kinds == kinds and (found := template.evaluate(*numbers)):
@@ -103,11 +102,11 @@ class Templates:
                 return launch
         return None
 
-    def learn(self, launch: Launch, dynamic: Dynamic, arguments: Arguments) -> None:
+    def learn(
+        self, kinds: list[Any], numbers: Sequence[int], launch: Launch, dynamic: Dynamic, arguments: Arguments
+    ) -> None:
         """Keep the program of a call that has just run, once it is known which of its numbers change."""
-        given = [array for name, array in arguments.arrays.items() if name not in arguments.allocated]
-        kinds, numbers = read_layouts(given, launch.addresses)
-        first, changing = self._seen.put((kinds, dynamic.group), (numbers, set()))
+        first, changing = self._seen.put((tuple(kinds), dynamic.group), (numbers, set()))
         changing.update([position for position, number in enumerate(numbers) if number != first[position]])
         if not changing or self._tries <= 0:
             return

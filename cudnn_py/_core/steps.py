@@ -69,11 +69,9 @@ def _moved(step: Step | Loop, shifts: Iterator[int]) -> Step | Loop:
     if isinstance(step, Loop):
         return step._replace(body=[_moved(inner, shifts) for inner in step.body])
     blanks = [(position, index, offset + next(shifts)) for position, index, offset in step.blanks]
-    late = [
-        (
-            position,
-            LateArgument(argument.build, [Slot(slot.index, slot.offset + next(shifts)) for slot in argument.slots]),
-        )
-        for position, argument in step.late
-    ]
+
+    def moved(number: Slot | int) -> Slot | int:
+        return Slot(number.index, number.offset + next(shifts)) if isinstance(number, Slot) else number
+
+    late = [(position, LateArgument(x.build, [*map(moved, x.numbers)])) for position, x in step.late]
     return Step(step.function, step.arguments, blanks, late, step.wrap)

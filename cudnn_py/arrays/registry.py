@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
@@ -19,7 +19,10 @@ NOWHERE = -2
 """The device of a tracer's stand-in for an array, which has no data."""
 
 Reader: TypeAlias = Callable[[Sequence[Any], list[Any]], list[int]]
-"""Gives some arrays' addresses, and extends a key by all else that `describe` would tell of them."""
+"""Gives some arrays' addresses, and adds one item to a key: a collection whose only member has a tuple for each array.
+
+That tuple holds the shape, the strides, and then all else that `describe` would tell of it.
+"""
 Allocator: TypeAlias = Callable[[int], list[Any]]
 """Takes a stream, and gives new arrays for use on it."""
 
@@ -41,11 +44,6 @@ class ArrayType:
     def address(self, array: Any) -> int:
         return self.describe(array)[0]
 
-    def layout(self, array: Any) -> tuple[Sequence[int], Sequence[int], Hashable]:
-        """Give an array's shape, its strides, and all else but its address that a key holds of it."""
-        _, spec, device = self.describe(array)
-        return spec.shape, spec.strides, (spec.dtype, device)
-
     def allocator(self, specs: Sequence[TensorSpec], device: int) -> Allocator:
         """Make a function that allocates an array for each spec."""
         return lambda stream: [self.allocate(spec, device, stream) for spec in specs]
@@ -60,11 +58,12 @@ class ArrayType:
         readers[cls] = self._read
 
     def _read(self, arrays: Sequence[Any], key: list[Any]) -> list[int]:
-        addresses = []
+        addresses, layouts = [], []
         for array in arrays:
             pointer, spec, device = self.describe(array)
-            key += spec.shape, spec.strides, spec.dtype, device
+            layouts.append((spec.shape, spec.strides, spec.dtype, device))
             addresses.append(pointer)
+        key.append((tuple(layouts),))
         return addresses
 
 

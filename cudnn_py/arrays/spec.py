@@ -89,6 +89,18 @@ class TensorSpec:
         return f"TensorSpec({self.shape}, {self.dtype.name!r}, strides={self.strides})"
 
 
+def unchecked(shape: tuple[int, ...], dtype: DType, strides: tuple[int, ...]) -> TensorSpec:
+    """Make a spec from parts that are known to be valid, in a fraction of the constructor's time."""
+    spec = object.__new__(TensorSpec)
+    _set_shape(spec, shape)
+    _set_dtype(spec, dtype)
+    _set_strides(spec, strides)
+    return spec
+
+
+_set_shape, _set_dtype, _set_strides = (vars(TensorSpec)[name].__set__ for name in ("shape", "dtype", "strides"))
+
+
 def packed(shape: Sequence[Any], dtype: object, order: Sequence[int] | None = None) -> TensorSpec:
     return TensorSpec(shape, dtype, packed_strides(shape, order))
 

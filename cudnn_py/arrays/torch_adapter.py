@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import starmap
 from typing import Any
 
@@ -22,8 +22,8 @@ _PLAIN = frozenset((torch.Tensor, torch.nn.Parameter))
 _address, _shape = torch.Tensor.data_ptr, operator.attrgetter("shape")
 
 _MOST_SHAPES, _MOST_LAYOUTS = 2048, 16
-_seen: dict[tuple[Any, ...], tuple[tuple[Callable[..., bool], Hashable], ...]] = {}
-"""By the shapes of a call's tensors: the layouts that came with them, newest first, each with its guard."""
+_seen: dict[tuple[Any, ...], tuple[tuple[Callable[..., bool] | None, Hashable], ...]] = {}
+"""By the shapes of a call's tensors: the layouts that came with them, newest first, each with a guard if it has one."""
 
 
 def _describe(tensor: Any) -> tuple[int, TensorSpec, int]:
@@ -75,22 +75,26 @@ def _allocator(specs: Sequence[TensorSpec], device: int) -> Allocator:
 
 
 def _read(tensors: Sequence[Any], key: list[Any]) -> list[int]:
-    """Read plain tensors. For shapes that were seen before, a guard spares us asking each tensor for the rest."""
+    """Read plain tensors. For shapes that keep coming back, a guard spares us asking each tensor for the rest."""
     addresses, shapes = [*map(_address, tensors)], (*map(_shape, tensors),)  # sparse and nested tensors raise here
-    for guard, layouts in _seen.get(shapes, ()):
-        if guard(*tensors):
+    for guard, layouts in (known := _seen.get(shapes, ())):
+        if guard and guard(*tensors):
             key.append(layouts)
             return addresses
-    layouts = frozenset([_layouts(tensors)])  # a frozenset remembers its hash
-    if len(_seen) >= _MOST_SHAPES:
-        _seen.clear()
-    _seen[shapes] = ((torch_internals.layout_guard(tensors), layouts), *_seen.get(shapes, ()))[:_MOST_LAYOUTS]
+    layouts = frozenset([_layouts(tensors, shapes)])  # a frozenset remembers its hash
+    if known:  # keys compare faster with the same object in them
+        layouts = next((earlier for _, earlier in known if earlier == layouts), layouts)
+        _seen[shapes] = ((torch_internals.layout_guard(tensors), layouts), *known)[:_MOST_LAYOUTS]
+    else:
+        if len(_seen) >= _MOST_SHAPES:
+            _seen.clear()
+        _seen[shapes] = ((None, layouts),)
     key.append(layouts)
     return addresses
 
 
-def _layouts(tensors: Sequence[Any]) -> Hashable:
-    return tuple([(x.dtype, x.shape, x.stride(), x.get_device(), x.is_neg()) for x in tensors])
+def _layouts(tensors: Sequence[Any], shapes: Iterable[Any]) -> Hashable:
+    return tuple([(shape, x.stride(), x.dtype, x.get_device(), x.is_neg()) for x, shape in zip(tensors, shapes)])  # noqa: B905
 
 
 def _bytes_available(tensor: Any) -> int:
@@ -102,7 +106,7 @@ def _watch(tensors: Sequence[Any], written: Sequence[Any]) -> Callable[[], bool]
     tensors = tuple({id(tensor): tensor for tensor in tensors}.values())
     probes = [*(tensor.data_ptr for tensor in tensors), *(tensor.untyped_storage().nbytes for tensor in written)]
     expected = [(probe, probe()) for probe in probes]
-    layouts, guard = _layouts(tensors), torch_internals.layout_guard(tensors)
+    layouts, guard = _layouts(tensors, map(_shape, tensors)), torch_internals.layout_guard(tensors)
 
     def is_unchanged() -> bool:
         nonlocal guard
@@ -111,7 +115,7 @@ def _watch(tensors: Sequence[Any], written: Sequence[Any]) -> Callable[[], bool]
                 return False
         if guard(*tensors):
             return True
-        if _layouts(tensors) != layouts:
+        if _layouts(tensors, map(_shape, tensors)) != layouts:
             return False
         guard = torch_internals.layout_guard(tensors)
         return True
@@ -124,11 +128,6 @@ class _Tensors(ArrayType):
     allocator = staticmethod(_allocator)
     mark_written = staticmethod(torch_internals.increment_versions)
     bytes_available = staticmethod(_bytes_available)
-
-    def layout(self, array: Any) -> tuple[Sequence[int], Sequence[int], Hashable]:
-        if type(array) not in _PLAIN:
-            return super().layout(array)
-        return array.shape, array.stride(), (array.dtype, array.get_device(), array.is_neg())
 
     def watch(self, arrays: Sequence[Any], written: Sequence[Any]) -> Callable[[], bool] | None:
         return (_watch if _PLAIN.issuperset(map(type, arrays)) else super().watch)(arrays, written)

@@ -5,9 +5,10 @@ All work runs in each device's primary context, as it does in PyTorch, CuPy and 
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from cudnn_py.errors import (
     NotInitializedError,
     OutOfMemoryError,
 )
+from cudnn_py.loader.names import DRIVER
 
 DEFAULT_STREAM = 0
 _LEGACY_STREAM = 1  # how DLPack, the array interface and CUDA itself may spell the default stream
@@ -95,8 +97,19 @@ def call(name: str, *arguments: object) -> Any:
             f'  Install the cuda-bindings for this driver: pip install --upgrade "cuda-bindings=={major}.*"'
         ) from error
     if result[0]:
-        raise _failure(name, result[0])
+        raise failure(name, result[0])
     return result[1] if len(result) > 1 else None
+
+
+@functools.cache
+def untyped(name: str) -> Callable[..., int]:
+    """Give one of the driver's copies or fills as a bare function, which takes each number as a pointer.
+
+    It returns the driver's status. Through cuda-bindings, converting the arguments would take as long as the call.
+    """
+    function = ctypes.CDLL(DRIVER)[f"{name}_v2" if name.startswith("cuMemcpy") else name]  # the first ones are 32-bit
+    function.__name__ = name
+    return function
 
 
 def broken_context(function: str, driver_status: int, status: int | None = None) -> CudnnError | None:
@@ -111,9 +124,11 @@ def broken_context(function: str, driver_status: int, status: int | None = None)
     return ExecutionFailedError(f"{function} failed: {reason}", status=status, function=function, reason=reason)
 
 
-def _failure(name: str, status: Any) -> CudnnError:
-    if error := broken_context(name, int(status)):
+def failure(name: str, code: int) -> CudnnError:
+    """Make the error for a driver function that returned this status."""
+    if error := broken_context(name, int(code)):
         return error
+    status = driver().CUresult(code)
     _, text = driver().cuGetErrorString(status)
     reason = text.decode() if text else status.name
     kind = OutOfMemoryError if status == _OUT_OF_MEMORY else ExecutionFailedError

@@ -14,7 +14,7 @@ from cudnn_py.runtime.owner import Owner, Resource
 from cudnn_py.runtime.support import check_support
 
 Calls = Sequence[tuple[Callable[..., int | None], Sequence[Any]]]
-"""Functions with their arguments. Each returns a cuDNN status or None."""
+"""Functions with their arguments. Each returns None, or a status of cuDNN or of the driver."""
 
 # cuDNN forbids using a handle from two threads at once, however many objects wrap it.
 _locks: weakref.WeakValueDictionary[int, threading.RLock] = weakref.WeakValueDictionary()
@@ -101,7 +101,8 @@ def make_calls(calls: Calls, is_fresh: bool = False) -> None:
     """
     for function, arguments in calls:
         if status := function(*arguments):
-            raise _foreign.failure(function.__name__, status, is_fresh)
+            name = function.__name__
+            raise _foreign.failure(name, status, is_fresh) if name.startswith("cudnn") else cuda.failure(name, status)
 
 
 def launch_on(handle: Handle, stream: int, calls: Calls, is_new: bool = True) -> None:

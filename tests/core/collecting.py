@@ -3,8 +3,6 @@
 import functools
 import re
 
-import numpy as np
-
 import cudnn_py as dnn
 from cudnn_py._core import dispatch, launch
 from cudnn_py._core.recorder import Recorder
@@ -72,7 +70,7 @@ class Collector:
         return 0
 
     def run_calls(self, stream, calls, handle=None, is_new=False):
-        self.calls = [(function.__name__, *map(_plain, arguments)) for function, arguments in calls]
+        self.calls = [(function.__name__, *map(plain, arguments)) for function, arguments in calls]
 
 
 CAPTURED = 2**13
@@ -88,14 +86,10 @@ def _ask(undecided_reason):
     return functools.cache(undecided_reason)
 
 
-def _plain(argument):
-    """Descriptors and host buffers are at other addresses in each recording, so those are left out."""
-    if isinstance(argument, np.ndarray):
-        return argument.tolist()
-    if pointer := re.fullmatch(
-        r"<cparam 'P' \((0x\w+)\)>", repr(argument) if "CArg" in type(argument).__name__ else ""
-    ):
-        argument = int(pointer[1], 16)
+def plain(argument):
+    """Make a C call's argument comparable. Descriptors and host buffers, whose addresses vary, are left out."""
+    if "CArg" in type(argument).__name__ and (pointer := re.match(r"<cparam 'P' \((0x\w+)?", repr(argument))):
+        argument = int(pointer[1] or "0", 16)
     if isinstance(argument, int):
         return argument if argument < _MOST_ARRAYS * _APART else "on the host"
-    return argument if isinstance(argument, str | tuple) else type(argument)
+    return argument if isinstance(argument, str | bytes | tuple) else type(argument)

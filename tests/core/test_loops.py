@@ -24,6 +24,7 @@ from tests.graph.described import H200
 from tests.helpers import host, normal, put
 
 ARRAY = Region(FIRST_ARRAY, name="x", spec=dnn.TensorSpec((10**6,), "float16"), slot_alignment=16)
+PREPARED = type(_foreign.as_pointer(1))
 FRAME = [0, 0, 0, *(number << 50 for number in range(30))]
 
 
@@ -40,7 +41,7 @@ def test_nested_loops_with_special_ends_and_changing_alignment(recorder, count, 
             for inner in passes(40):
                 part = ARRAY.view((1,), skip=5000 + outer * stride + inner * 1024)
                 ends = outer in (0, count - 1), inner in (0, 39)
-                recorder.step(print, part, part.alignment, ends, LateArgument(list, [part, ARRAY]))
+                recorder.step(print, part, part.alignment, ends, LateArgument("{} {} {}".format, [part, 7, ARRAY]))
         return recorder.program
 
     short, full = record(recorder, recorder.passes), record(Recorder(recorder.described), range)
@@ -107,6 +108,14 @@ def plain(argument):
     return bytes(argument) if isinstance(argument, ctypes.Array) else argument
 
 
+def listing(program):
+    """The numbers that ctypes has prepared are equal only as text."""
+    return [
+        (function, [repr(value) if type(value) is PREPARED else value for value in arguments])
+        for function, arguments in program.resolve(FRAME)
+    ]
+
+
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_routes_make_the_same_calls(name, described, both_ways, monkeypatch):
     def cudnn(self, function, *arguments):
@@ -125,7 +134,7 @@ def test_routes_make_the_same_calls(name, described, both_ways, monkeypatch):
         forward = op.plan_forward(*(dnn.TensorSpec(shape, "float32") for shape in shapes), device=described, **keywords)
         programs = [program_of(plan) for plan in (forward, forward.plan_backward())]
         has_loop = any(isinstance(step, Loop) for program in programs for step in program.steps)
-        return has_loop, [(program.workspace_size, program.resolve(FRAME)) for program in programs]
+        return has_loop, [(program.workspace_size, listing(program)) for program in programs]
 
     op, shapes, keywords, tile = setting(name, monkeypatch)
     monkeypatch.setattr(Recorder, "cudnn", cudnn)

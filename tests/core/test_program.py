@@ -4,6 +4,7 @@ import cudnn_py as dnn
 from cudnn_py._core.arguments import Arguments
 from cudnn_py._core.plan import Plan, Signature, prepare_launch, program_of
 from tests.core.arrays import Array
+from tests.core.collecting import plain
 
 SPEC = dnn.TensorSpec((4, 8), "float32")
 
@@ -39,5 +40,5 @@ def test_arrays_reach_their_slots_in_whatever_order_they_came(described):
     launch = prepare_launch(plan, arguments)
     calls = launch.resolve(1, 77, 0, *launch.addresses)
     assert launch.program is program_of(plan)
-    assert [call[1] for call in calls[:2]] == [("cuMemcpyDtoDAsync", 2**16, 4096, 128, 77), (8192, 2**20)]
+    assert [[*map(plain, call[1])] for call in calls[:2]] == [[2**16, 4096, 128, 77], [8192, 2**20]]
     assert launch.package(["a", "workspace", "out", "b"]) == ("out",)

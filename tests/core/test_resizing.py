@@ -5,6 +5,7 @@ import random
 import pytest
 
 import cudnn_py as dnn
+from cudnn_py._core.copies.copying import MATRICES, ROWS
 from cudnn_py.arrays.spec import byte_range, packed
 from cudnn_py.ops.base.planning import plan_cache
 from tests.core.collecting import Array, run_graph
@@ -85,15 +86,17 @@ def touched(name, *arguments):
     match name, *arguments:
         case run_graph.__name__, _, spans, *addresses:
             return zip(addresses, spans, strict=True)
-        case "call", "cuMemcpyDtoDAsync", target, source, size, _:
+        case "cuMemcpyDtoDAsync", target, source, size, _:
             return (target, size), (source, size)
-        case "call", "cuMemsetD8Async" | "cuMemsetD16Async" | "cuMemsetD32Async" as function, target, _, count, _:
-            return [(target, count * int(function[9:-5]) // 8)]
-        case "_copy_rows", target, source, *pitches, width, count, _:
-            return zip((target, source), ((count - 1) * pitch + width for pitch in pitches), strict=True)
-        case "_copy_matrices", target, source, to_pitch, pitch, to_height, height, width, count, depth, _:
-            sides = (target, to_pitch, to_height), (source, pitch, height)
-            return [(start, ((depth - 1) * tall + count - 1) * wide + width) for start, wide, tall in sides]
+        case "cuMemsetD8Async" | "cuMemsetD16Async" | "cuMemsetD32Async", target, _, count, _:
+            return [(target, count * int(name[9:-5]) // 8)]
+        case "cuMemcpy2DAsync", block, _:
+            *sides, width, count = ROWS.unpack(block)
+            return [(start, (count - 1) * pitch + width) for _, start, pitch in (sides[:3], sides[3:])]
+        case "cuMemcpy3DAsync", block, _:
+            *sides, width, count, depth = MATRICES.unpack(block)
+            sides = sides[:4], sides[4:]
+            return [(start, ((depth - 1) * tall + count - 1) * pitch + width) for _, start, pitch, tall in sides]
     return ()
 
 
@@ -116,3 +119,12 @@ def test_a_kept_program_makes_the_calls_of_a_new_recording(collector, case, back
     for size, calls in kept.items():
         plan_cache.clear()
         assert run(collector, case, size, backward) == calls, size
+
+
+@pytest.mark.parametrize("width", [1, 2, 128])
+def test_one_graph_serves_the_batches_of_a_page_table_of_any_width(collector, width):
+    for batch in range(1, 17):
+        inputs, keywords = paged(batch, width)
+        ATTENTION(*inputs, **keywords)
+        Array.made.clear()
+    assert len(collector.graphs) == 1

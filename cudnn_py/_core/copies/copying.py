@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from cudnn_py._checks import INT_MAX
 from cudnn_py._core.recorder import Recorder
-from cudnn_py._core.region import STREAM, Region, Slot
+from cudnn_py._core.region import LateArgument, Region, Slot
 from cudnn_py.arrays.dtypes import FLOAT32, FLOATS
 from cudnn_py.arrays.spec import TensorSpec, byte_range, is_dense, moving_axes, packed, same_layout
 from cudnn_py.arrays.view import ALIGNMENT
 from cudnn_py.descriptors.tensor import TensorDescriptor
 from cudnn_py.errors import NotSupportedError
-from cudnn_py.runtime import cuda
 
 MAX_SPAN = 2**30
 """The elements that one call may cover: half of cuDNN's limit, which leaves room for strides."""
@@ -33,6 +33,12 @@ _MOST_HALVED = 2**28  # elements. More are first cut into like slabs, which need
 _WIDE_ROW = 128
 _SMALL_COPY = 2**18  # elements
 _REVERSED_ONE_BY_ONE = 64
+
+# The driver's CUDA_MEMCPY2D and CUDA_MEMCPY3D, with zeros in the fields that we do not use. The source and then the
+# target have a memory type, an address, a pitch and, in 3-D, a height. The width, the rows and the depth follow.
+ROWS = struct.Struct("=" + 2 * "16x I 12x Q 8x Q" + "2Q")
+MATRICES = struct.Struct("=" + 2 * "32x I 12x Q 16x 2Q" + "3Q")
+_ON_DEVICE = 2
 
 _Item = TypeVar("_Item")
 
@@ -179,11 +185,15 @@ def _merged_axes(source: Region, target: Region) -> list[_Axis]:
 
 def _copy_forwards(recorder: Recorder, source: Region, target: Region, scale: float, add: bool) -> None:
     axes = _merged_axes(source, target)
-    if source.dtype == target.dtype and scale == 1 and not add and axes[-1][:2] == (1, 1):
-        if len(axes) == 1:
+    if source.dtype == target.dtype and scale == 1 and not add:
+        is_contiguous = axes[-1][:2] == (1, 1)
+        if is_contiguous and len(axes) == 1:
             recorder.driver("cuMemcpyDtoDAsync", target, source, source.spec.nbytes)
             return
-        if _copy_by_driver(recorder, source, target, axes):
+        if is_contiguous and _copy_by_driver(recorder, source, target, axes):
+            return
+        # Each element can pass for a row, as in a page table with one column.
+        if source.dtype.name not in FLOATS and _copy_by_driver(recorder, source, target, [*axes, _Axis(1, 1, 1)]):
             return
     if source.dtype.name not in FLOATS:
         raise NotSupportedError(
@@ -218,50 +228,18 @@ def _copy_by_driver(recorder: Recorder, source: Region, target: Region, axes: Se
     takes_any_width = recorder.dynamic and (source.dtype.name not in FLOATS or source.size <= _SMALL_COPY)
     if not (1 if takes_any_width else _WIDE_ROW) <= width <= min(pitches) or max(pitches) > INT_MAX:
         return False
+    sides: tuple[list[Slot | int], ...] = [_ON_DEVICE, source, pitches[1]], [_ON_DEVICE, target, pitches[0]]
     if not outer:
-        recorder.step(_copy_rows, target, source, *pitches, width, rows.size, STREAM)
+        recorder.driver("cuMemcpy2DAsync", LateArgument(ROWS.pack, [*sides[0], *sides[1], width, rows.size]))
         return True
     if len(outer) > 1 or not recorder.dynamic:
         return False
     heights = [divmod(between, within) for between, within in zip(outer[0][:2], rows[:2], strict=True)]
     if any(rest or height < rows.size for height, rest in heights):
         return False
-    sizes = *pitches, *(height for height, _ in heights), width, rows.size, outer[0].size
-    recorder.step(_copy_matrices, target, source, *sizes, STREAM)
+    numbers = [*sides[0], heights[1][0], *sides[1], heights[0][0], width, rows.size, outer[0].size]
+    recorder.driver("cuMemcpy3DAsync", LateArgument(MATRICES.pack, numbers))
     return True
-
-
-def _copy_rows(
-    target: int, source: int, target_pitch: int, source_pitch: int, width: int, rows: int, stream: int
-) -> None:
-    block = _described(cuda.driver().CUDA_MEMCPY2D(), target, source, target_pitch, source_pitch, width, rows)
-    cuda.call("cuMemcpy2DAsync", block, stream)
-
-
-def _copy_matrices(
-    target: int,
-    source: int,
-    target_pitch: int,
-    source_pitch: int,
-    target_rows: int,
-    source_rows: int,
-    width: int,
-    rows: int,
-    matrices: int,
-    stream: int,
-) -> None:
-    block = _described(cuda.driver().CUDA_MEMCPY3D(), target, source, target_pitch, source_pitch, width, rows)
-    block.dstHeight, block.srcHeight, block.Depth = target_rows, source_rows, matrices
-    cuda.call("cuMemcpy3DAsync", block, stream)
-
-
-def _described(
-    block: Any, target: int, source: int, target_pitch: int, source_pitch: int, width: int, rows: int
-) -> Any:
-    block.srcMemoryType = block.dstMemoryType = cuda.driver().CUmemorytype.CU_MEMORYTYPE_DEVICE
-    block.dstDevice, block.dstPitch, block.srcDevice, block.srcPitch = target, target_pitch, source, source_pitch
-    block.WidthInBytes, block.Height = width, rows
-    return block
 
 
 def _for_transform(region: Region) -> Region:

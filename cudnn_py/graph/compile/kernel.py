@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cudnn_ctypes as c
@@ -18,6 +19,8 @@ _KIND = int(c.CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
 _UIDS = int(c.CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS), int(c.CUDNN_TYPE_INT64)
 _POINTERS = int(c.CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS), int(c.CUDNN_TYPE_VOID_PTR)
 _WORKSPACE = int(c.CUDNN_ATTR_VARIANT_PACK_WORKSPACE), int(c.CUDNN_TYPE_VOID_PTR), ctypes.c_int64(1)
+
+_PACKS_KEPT = 8
 
 
 class _Pack(ctypes.c_void_p):
@@ -49,7 +52,7 @@ class _Packer:
             _foreign.untyped("cudnnBackendDestroyDescriptor"),
         )
 
-    def __call__(self, addresses: list[int]) -> _Pack:
+    def __call__(self, *addresses: int) -> _Pack:
         pack, table = _Pack(), self._Addresses(*addresses, *self._host)
         create, assign, finalize, pack.destroy = self._functions
         if status := (
@@ -77,5 +80,8 @@ class Kernel:
         """
         with recorder.scope():
             workspace = recorder.scratch(self.workspace_size, "the engine's workspace")
-            pack = LateArgument(_Packer(scalars, list(slots)), [workspace, *slots.values()])
+            build: Callable[..., _Pack] = _Packer(scalars, list(slots))
+            if recorder.dynamic:  # calls on other sizes often have the same addresses, as in decoding
+                build = functools.lru_cache(_PACKS_KEPT)(build)
+            pack = LateArgument(build, [workspace, *slots.values()])
             recorder.cudnn("cudnnBackendExecute", HANDLE, self.plan, pack)
