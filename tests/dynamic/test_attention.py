@@ -37,6 +37,8 @@ OPTIONS = {
     "window": lambda size: {"window": (9, 4)},
     "window, bottom right": lambda size: {"window": (9, None), "causal": "bottom_right", "steps": size - 60},
     "only the keys change": lambda size: {"steps": 40},
+    "only the keys change, causal": lambda size: {"steps": 40, "causal": True},
+    "only the queries change": lambda size: {"keys": 40},
     "shared heads": lambda size: {"kv_heads": 2, "v_size": 32, "causal": True},
     "lengths": lambda size: SHORT,
     "lengths that change": lambda size: {"q_lengths": [size, 0], "kv_lengths": [size - 9, size]},
@@ -145,7 +147,7 @@ def test_pages_with_a_batch_and_a_table_that_change(tensors, on_device, dynamic)
     for batch, width in [(2, 2), (3, 3), (4, 1), (5, 5), (7, 6), (6, 7), (5, 6), (8, 8), (9, 9)]:
         check(batch, width)
     with building_nothing():
-        for batch, width in [(6, 5), (7, 7), (5, 7)]:
+        for batch, width in [(6, 5), (7, 7), (5, 7), (6, 1)]:
             check(batch, width)
 
 

@@ -73,8 +73,10 @@ class NormRoute(Route):
             staging.clear(recorder, *grads)
             return
         specs, statistic = self._specs(recorder, inputs, True), self.geometry.statistic
-        given = (*inputs, dy, saved.mean if self.settings.centred else None, saved.inv_std)
+        mean = saved.mean if self.settings.centred else None
+        given = inputs.x, inputs.scale, None if inputs.scale else inputs.bias, dy, mean, saved.inv_std
         x, scale, bias, dy, mean, inv_std = _flat(recorder, given, (*specs, specs[0], statistic, statistic))
+        bias = inputs.bias and (bias or scale)  # its values are never read, so the scale saves converting them
         with ExitStack() as stack:
             targets = NormGrads._make(
                 region and stack.enter_context(staging.writable(recorder, region, spec)).flat()

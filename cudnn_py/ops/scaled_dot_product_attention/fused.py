@@ -53,10 +53,17 @@ class Fused(Route):
     name = "fused"
 
     def __init__(
-        self, settings: Settings, backward_fallback: Route | None, *, rehearses: bool = True, last_resort: bool = False
+        self,
+        settings: Settings,
+        backward_fallback: Route | None,
+        *,
+        rehearses: bool = True,
+        last_resort: bool = False,
+        clears: bool = True,
     ) -> None:
+        """Without `clears`, what the engines skip in a result is left as it was."""
         self._settings, self.backward_fallback, self.is_last_resort = settings, backward_fallback, last_resort
-        self._must_rehearse = rehearses and bool(settings.dropout)
+        self._must_rehearse, self._clears = rehearses and bool(settings.dropout), clears
 
     def forward(
         self, recorder: Recorder, inputs: AttentionInputs, output: Region, saved: AttentionSaved | None
@@ -74,7 +81,7 @@ class Fused(Route):
         limits.require_forward(self._settings, inputs, recorder.compute_capability)
         with padding.Padding(recorder, self._settings, inputs, backward=False) as padded:
             y, lse = padded.write("q", output), saved and AttentionSaved(padded.write("q", saved.lse))
-            route = Fused(padded.settings, None)
+            route = Fused(padded.settings, None, clears=padded.needs_clearing)
             route._forward_as_given(recorder, padded.inputs, y, lse, may_skip, recurs=not has_offsets(inputs))
 
     def _forward_as_given(
@@ -98,7 +105,8 @@ class Fused(Route):
 
     def _record(self, recorder: Recorder, method: Callable[..., None], given: tuple[Any, ...], recurs: bool) -> None:
         if recurs:
-            recorder.reuse(plan_cache, (method, self._settings, given), lambda inner: method(self, inner, *given))
+            key = method, self._settings, self._clears, given
+            recorder.reuse(plan_cache, key, lambda inner: method(self, inner, *given))
         else:
             method(self, recorder, *given)
 
@@ -108,7 +116,7 @@ class Fused(Route):
         limits.require_forward(self._settings, inputs, recorder.compute_capability)
         launch = _Launch(recorder, self._settings, inputs, backward=False)
         queries, regions = launch.queries, launch.regions
-        clear = may_skip or not queries.is_full
+        clear = self._clears and (may_skip or not queries.is_full)
         if may_skip and queries.steps == 1 and not queries.is_full:
             launch.hide_keys_from_idle_queries()
         with ExitStack() as stack:
@@ -150,7 +158,7 @@ class Fused(Route):
             reads = padded.read("q", dy), padded.read("q", y), padded.read("q", saved.lse, zeros=True)
             dq, dk, dv = padded.write("q", grads.q), padded.write("kv", grads.k), padded.write("kv", grads.v)
             targets = AttentionGrads(dq, dk, dv, padded.write_scores(grads.bias))
-            route, given = Fused(padded.settings, None), (padded.inputs, *reads, targets)
+            route, given = Fused(padded.settings, None, clears=padded.needs_clearing), (padded.inputs, *reads, targets)
             route._record(recorder, Fused._backward, given, recurs=not has_offsets(inputs))
 
     def _backward(
@@ -172,7 +180,8 @@ class Fused(Route):
                 ("dq", "dk", "dv"), (queries, keys, keys), grads, inputs, strict=False
             ):
                 least = launch.v_size if name == "dv" else 0
-                place = operands.write(recorder, gradient, given, may_skip or not side.is_full, least)
+                clear = self._clears and (may_skip or not side.is_full)
+                place = operands.write(recorder, gradient, given, clear, least)
                 regions |= side.named(name, stack.enter_context(place))
             if dbias:
                 regions["dbias"] = stack.enter_context(_bias_gradient(recorder, dbias, regions["bias"]))

@@ -73,6 +73,13 @@ def may_skip(settings: Settings, inputs: AttentionInputs) -> bool:
     return overhangs or not (fewest_keys and _shortest(inputs.q_lengths, inputs.q_offsets, steps))
 
 
+def leaves_steps_out(settings: Settings, inputs: AttentionInputs) -> bool:
+    """Whether the arrays may have steps that no sequence uses, or keys that no query sees."""
+    _, _, _, steps, keys = Extents.of(inputs)
+    is_masked = settings.causal or settings.window
+    return any(extent is not None for extent in common.extents(inputs)) or bool(is_masked and keys != steps)
+
+
 def _shortest(lengths: Any, offsets: Any, total: int) -> int:
     """A length on the device may be 0."""
     if on_host(offsets):

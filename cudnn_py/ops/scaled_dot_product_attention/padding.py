@@ -36,6 +36,12 @@ def applies(recorder: Recorder) -> bool:
     return not recorder.dynamic.isdisjoint(("batch", "steps", "keys"))
 
 
+def _share_lengths(inputs: AttentionInputs) -> bool:
+    """Whether all sequences are as long as the arrays, on both sides."""
+    _, _, _, steps, keys = Extents.of(inputs)
+    return all(value is None for value in (*common.extents(inputs), inputs.page_table)) and bool(steps == keys)
+
+
 class Padding(ExitStack):
     """Copies of a call's dense arrays, rounded up. Ragged and paged ones stay where they are.
 
@@ -70,12 +76,16 @@ class Padding(ExitStack):
 
         # The added sequences are empty. The kernels for one query run that query in any case, so there it gets a key.
         decodes = steps == 1 and not backward and not has_offsets(inputs)
+        self.needs_clearing = limits.may_skip(settings, inputs) or limits.leaves_steps_out(settings, inputs)
+        """Whether the results must be cleared first, although their padding is cut off."""
         for side, total in (("q", steps), ("kv", keys)):
             lengths, offsets = getattr(inputs, f"{side}_lengths"), getattr(inputs, f"{side}_offsets")
             if offsets is not None:
                 new[f"{side}_offsets"] = self._offsets(f"{side}_offsets", offsets)
                 if not on_host(offsets) and getattr(inputs, f"max_{side}_length") is None:
                     new[f"max_{side}_length"] = self._steps[side]
+            elif side == "kv" and "q_lengths" in new and changes[side] and _share_lengths(inputs):
+                new["kv_lengths"] = new["q_lengths"]
             elif lengths is not None or (changes[side] and not (side == "q" and decodes)):
                 new[f"{side}_lengths"] = self._lengths(f"{side}_lengths", lengths, total, spare=int(decodes))
         new |= {"q": self.read("q", inputs.q), "k": self.read("kv", inputs.k), "v": self.read("kv", inputs.v)}
