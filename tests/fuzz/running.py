@@ -86,6 +86,13 @@ class _Trial:
             if name not in self.case.op._updates and not array.is_untouched():
                 self.findings.append((TOUCHED, f"input {name}", "it, or its guard band, was changed"))
 
+    def _spare_spread_nan(self, y):
+        """A ReLU has no slope where an engine has spread NaN to, so no gradient is sent there, as at its kink."""
+        case, not_finite = self.case, NOT_FINITE.get(self.literal.get("values"))
+        if not_finite is not None and getattr(case.op, "activation", None) in ("relu", "leaky_relu"):
+            case.dy[np.isnan(y._elements(y.block.numpy()).astype("float64"))] = 0
+            self.judge = Judge(case, not_finite)
+
     def run(self):
         case, op, specs = self.case, self.case.op, input_specs(self.case, self.literal)
         if op._seeded:
@@ -105,6 +112,7 @@ class _Trial:
 
         if has_backward(case):
             self.stage, needs = "backward", self.literal.get("needs")
+            self._spare_spread_nan(y)
             dy = each(lambda part: layouts.put(part, self.layouts.get("dy", "packed")), case.dy)
             wanted = op.infer_backward(**specs, needs=needs)
             out = self._blank(wanted, "grads")

@@ -50,3 +50,11 @@ def test_a_planted_fault_is_caught_and_its_case_replays(tmp_path):
 def test_a_part_of_the_routes_runs_without_guard_bands():
     part = [(case["operation"], case["route"]) for case in EVERY_ROUTE].index(("BatchNorm", "persistent")) + 1
     assert "1 cases ran, and all were right" in run_python("-m", "tests.fuzz", "--routes", "--part", f"{part}/1000")
+
+
+def test_an_engine_may_spread_nan_into_a_relu():
+    """This engine multiplies the other group's infinity by 0, and the ReLU's slope at that NaN is open."""
+    problem = {"x": (41, 8, 5), "weight": (8, 1, 3), "stride": (1,), "padding": "same", "dilation": (1,), "groups": 2}
+    problem |= {"activation": "relu", "dynamic": True}
+    call = {"values": "one_inf", "route": "separate", "layouts": {"x": "reversed"}, "engines": 16}
+    check({"operation": "ConvolutionTranspose", "dtype": "float16", "problem": problem} | call)
