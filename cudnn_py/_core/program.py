@@ -138,4 +138,6 @@ class _Resolver:
 
 def picker(positions: Sequence[int]) -> Callable[[Any], Any]:
     """Make a function that gives the items at these positions of a list, as a sequence."""
-    return itemgetter(*positions) if len(positions) > 1 else itemgetter(slice(positions[0], positions[0] + 1))
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))

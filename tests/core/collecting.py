@@ -70,7 +70,7 @@ class Collector:
         return 0
 
     def run_calls(self, stream, calls, handle=None, is_new=False):
-        self.calls = [(function.__name__, *map(plain, arguments)) for function, arguments in calls]
+        self.calls = [plain_call(function.__name__, arguments) for function, arguments in calls]
 
 
 CAPTURED = 2**13
@@ -86,10 +86,18 @@ def _ask(undecided_reason):
     return functools.cache(undecided_reason)
 
 
-def plain(argument):
-    """Make a C call's argument comparable. Descriptors and host buffers, whose addresses vary, are left out."""
+def plain_call(name, arguments):
+    """Make a C call comparable. Descriptors and host buffers, whose addresses vary, are left out.
+
+    Only its place in the call tells a host address from a size, since some builds of Python have a low heap.
+    """
+    on_host = range(len(arguments)) if name.startswith("cudnn") else [1] if name == "cuMemcpyHtoDAsync" else []
+    return name, *(_plain(argument, position in on_host) for position, argument in enumerate(arguments))
+
+
+def _plain(argument, may_be_on_host):
     if "CArg" in type(argument).__name__ and (pointer := re.match(r"<cparam 'P' \((0x\w+)?", repr(argument))):
-        argument = int(pointer[1] or "0", 16)
-    if isinstance(argument, int):
-        return argument if argument < _MOST_ARRAYS * _APART else "on the host"
-    return argument if isinstance(argument, str | bytes | tuple) else type(argument)
+        address = int(pointer[1] or "0", 16)
+        is_on_host = may_be_on_host and address and not _APART <= address < _MOST_ARRAYS * _APART
+        return "on the host" if is_on_host else address
+    return argument if isinstance(argument, int | str | bytes | tuple) else type(argument)

@@ -3,8 +3,9 @@
 import cudnn_py as dnn
 from cudnn_py._core.arguments import Arguments
 from cudnn_py._core.plan import Plan, Signature, prepare_launch, program_of
+from cudnn_py._core.program import picker
 from tests.core.arrays import Array
-from tests.core.collecting import plain
+from tests.core.collecting import plain_call
 
 SPEC = dnn.TensorSpec((4, 8), "float32")
 
@@ -40,5 +41,12 @@ def test_arrays_reach_their_slots_in_whatever_order_they_came(described):
     launch = prepare_launch(plan, arguments)
     calls = launch.resolve(1, 77, 0, *launch.addresses)
     assert launch.program is program_of(plan)
-    assert [[*map(plain, call[1])] for call in calls[:2]] == [[2**16, 4096, 128, 77], [8192, 2**20]]
+    assert [plain_call(function.__name__, arguments) for function, arguments in calls[:2]] == [
+        ("cuMemcpyDtoDAsync", 2**16, 4096, 128, 77),
+        ("print", 8192, 2**20),
+    ]
     assert launch.package(["a", "workspace", "out", "b"]) == ("out",)
+
+
+def test_any_number_of_items_is_picked_as_a_sequence():
+    assert [list(picker(positions)("abc")) for positions in ([], [1], [2, 0])] == [[], ["b"], ["c", "a"]]
