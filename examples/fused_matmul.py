@@ -9,12 +9,11 @@ import cudnn_py as dnn
 
 rng = np.random.default_rng(0)
 x = rng.standard_normal((4, 128, 256)).astype("float16")
-w = (rng.standard_normal((1, 256, 64)) / 16).astype("float16")
-bias = rng.standard_normal((1, 1, 64)).astype("float16")
+w = (rng.standard_normal((256, 64)) / 16).astype("float16")
+bias = rng.standard_normal(64).astype("float16")
 
 graph = dnn.Graph()
-product = graph.matmul(graph.input("x", x), graph.input("w", w))
-shifted = graph.pointwise("add", product, graph.input("bias", bias))
+shifted = graph.input("x", x) @ graph.input("w", w) + graph.input("bias", bias)
 graph.output("y", graph.pointwise("gelu_fwd", shifted), dtype="float16")
 print(graph)
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections import namedtuple
 from collections.abc import Sequence
+from typing import Any
 
 from cudnn_py import _checks
+from cudnn_py._core.arguments import Parameters
 from cudnn_py._core.capacity import require_fit
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.graph.compile.compiler import compile_graph, planning, require_intact
@@ -12,12 +15,9 @@ from cudnn_py.graph.compile.search import Search, undecided_reason
 from cudnn_py.graph.core import named_errors
 from cudnn_py.graph.device import DeviceDescription, as_descriptor, total_memory
 from cudnn_py.graph.engines import Engine, Filters
+from cudnn_py.graph.nodes.attention import AttentionNodes
 from cudnn_py.graph.nodes.convolution import ConvolutionNodes
-from cudnn_py.graph.nodes.matmul import MatmulNodes
-from cudnn_py.graph.nodes.movement import MovementNodes
 from cudnn_py.graph.nodes.norm import NormNodes
-from cudnn_py.graph.nodes.pointwise import PointwiseNodes
-from cudnn_py.graph.nodes.reduction import ReductionNodes
 from cudnn_py.graph.nodes.resample import ResampleNodes
 from cudnn_py.graph.nodes.rng import RngNodes
 from cudnn_py.graph.plan import GraphPlan
@@ -26,9 +26,7 @@ from cudnn_py.runtime import cuda
 from cudnn_py.runtime.thread_state import default_handle
 
 
-class Graph(
-    MatmulNodes, ConvolutionNodes, NormNodes, PointwiseNodes, ReductionNodes, ResampleNodes, MovementNodes, RngNodes
-):
+class Graph(AttentionNodes, ConvolutionNodes, NormNodes, ResampleNodes, RngNodes):
     """Describes operations for one of cuDNN's engines to run together. Adding nodes needs neither cuDNN nor a GPU.
 
     A node's result is virtual, so it stays inside the kernel, until `output` names it. Its type is the one that the
@@ -41,6 +39,22 @@ class Graph(
     """
 
     @named_errors
+    def evaluate(self, /, *inputs: Any, **keywords: Any) -> Any:
+        """Compute the outputs from host arrays, with NumPy and node by node. It needs neither cuDNN nor a GPU.
+
+        The arguments and the result are arranged as in a plan's call. Floats are float64 throughout, whatever their
+        declared type.
+        """
+        from cudnn_py.graph.evaluation import on_host
+
+        graph = self._structure(is_for_cudnn=False)
+        names = tuple(tensor.name for tensor in graph.tensors if tensor.role == "input")
+        named = Parameters(names, len(names)).parse(inputs, keywords)
+        results = on_host.evaluate(graph, self._constants(), named, self._outputs)
+        fields = [graph.tensors[index].name for index in self._outputs]
+        return namedtuple("Outputs", fields, rename=True)(*results) if len(results) > 1 else results[0]
+
+    @named_errors
     def is_supported(
         self,
         device: int | DeviceDescription | None = None,
@@ -49,12 +63,14 @@ class Graph(
         allow_tf32: bool = False,
         max_workspace: int | None = None,
         exclude: Sequence[str] = (),
+        check: bool = True,
     ) -> bool | None:
-        """Tell whether an engine can run the graph. On a real GPU, this builds the graph to find out.
+        """Tell whether an engine can run the graph. On a real GPU, this builds the graph to find out, as `build` would.
 
         For a described GPU, the answer is None if only the real one can tell.
         """
         graph, filters = self._structure(), Filters.checked(deterministic, allow_tf32, max_workspace, exclude)
+        filters = filters._replace(check=_checks.flag("check", check))
         if isinstance(device, DeviceDescription):
             as_descriptor(device)  # a cuDNN that cannot read descriptions must raise, rather than answer False
         try:
@@ -109,16 +125,18 @@ class Graph(
         exclude: Sequence[str] = (),
         autotune: bool = False,
         engine: Engine | int | None = None,
+        check: bool = True,
     ) -> GraphPlan:
         """Compile the graph, as it is now, into a plan for a GPU of this machine.
 
         `autotune` times the first few engines and keeps the fastest. `engine` selects one: give an item of `engines()`,
-        or its `index`. Raises `NotSupportedError` if no engine can run the graph.
+        or its `index`. Unless `check` is False, a new kernel runs once on scratch arrays, and its engine is passed over
+        if the results differ from `evaluate`'s. Raises `NotSupportedError` if no engine is left.
         """
         if isinstance(device, DeviceDescription):
             raise TypeError("device is a description, but building needs a real GPU; is_supported() takes descriptions")
         graph, filters = self._structure(), Filters.checked(deterministic, allow_tf32, max_workspace, exclude, engine)
-        autotune = _checks.flag("autotune", autotune)
+        autotune, filters = _checks.flag("autotune", autotune), filters._replace(check=_checks.flag("check", check))
         _require_fit(graph, device)
         return GraphPlan(graph, self._constants(), self._outputs, cuda.resolve_device(device), filters, None, autotune)
 

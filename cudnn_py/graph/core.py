@@ -15,6 +15,8 @@ from cudnn_py.arrays.spec import TensorSpec, packed, repeats_elements
 from cudnn_py.arrays.view import ALIGNMENT, spec_of
 from cudnn_py.errors import BadParamError
 from cudnn_py.graph.structure import Inner, Node, Ports, Setting, Structure, TensorEntry, axis_order
+from cudnn_py.graph.tensor import GraphTensor as GraphTensor  # pickles of 0.1.0 look for it here
+from cudnn_py.graph.tensor import position_in
 
 Strides: TypeAlias = Sequence[int] | None
 
@@ -31,46 +33,6 @@ def named_errors(method: Callable[_P, _R]) -> Callable[_P, _R]:
             return method(*arguments, **keywords)
 
     return wrapper
-
-
-class GraphTensor:
-    """Stands for an input, a constant or a node's result in one graph.
-
-    It has a shape, strides and a type, but no data.
-    """
-
-    __slots__ = ("_index", "_table")
-
-    def __init__(self, table: list[TensorEntry], index: int) -> None:
-        self._table, self._index = table, index
-
-    @property
-    def spec(self) -> TensorSpec:
-        """The shape, type and strides, as a `TensorSpec`."""
-        return self._table[self._index].spec
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The size of each axis."""
-        return self.spec.shape
-
-    @property
-    def strides(self) -> tuple[int, ...]:
-        """The step along each axis, in elements."""
-        return self.spec.strides
-
-    @property
-    def dtype(self) -> DType:
-        """The type of the elements, as a NumPy dtype."""
-        return self.spec.dtype
-
-    def __repr__(self) -> str:
-        entry = self._table[self._index]
-        return f"<{entry.role} {entry.name}: {entry.spec}>"
-
-
-def _position(tensor: GraphTensor) -> int:
-    return tensor._index  # noqa: SLF001
 
 
 def result_spec(shape: Sequence[int], dtype: object, strides: Strides, like: GraphTensor | None = None) -> TensorSpec:
@@ -102,6 +64,8 @@ def _checked(name: str, spec: TensorSpec) -> TensorSpec:
 
 class GraphCore:
     """Holds a graph's tensors and nodes. The classes in `nodes/` add the node methods."""
+
+    _may_be_unused: frozenset[int] = frozenset()
 
     def __init__(self, *, compute_dtype: object = "float32") -> None:
         self._compute_dtype = as_dtype(compute_dtype)
@@ -161,7 +125,7 @@ class GraphCore:
 
         `dtype` and `strides` store it in another type or layout, and `offsets` makes it ragged, as in `input`.
         """
-        entry = self._tensors[_position(self._own("tensor", tensor))]
+        entry = self._tensors[self._position(self._own("tensor", tensor))]
         if entry.role != "virtual":
             raise BadParamError(
                 f"tensor is the {entry.role} {entry.name}, but must be a node's result that is no output yet; "
@@ -171,8 +135,8 @@ class GraphCore:
         spec = _checked(self._fresh(name), TensorSpec(tensor.shape, dtype, strides))
         if repeats_elements(spec):
             raise BadParamError(f"strides is {spec.strides}, but an output of shape {spec.shape} would overlap itself")
-        self._tensors[_position(tensor)] = TensorEntry(name, spec, "output", offsets=self._offsets(offsets, spec))
-        self._outputs.append(_position(tensor))
+        self._tensors[self._position(tensor)] = TensorEntry(name, spec, "output", offsets=self._offsets(offsets, spec))
+        self._outputs.append(self._position(tensor))
         return tensor
 
     def _fresh(self, name: str) -> str:
@@ -187,25 +151,32 @@ class GraphCore:
         self._indices("offsets", offsets, ("int32", "int64"))
         if offsets.spec.size != spec.shape[0] + 1:
             raise BadParamError(f"offsets has shape {offsets.shape}, but must hold {spec.shape[0] + 1} values")
-        return _position(offsets)
+        return self._position(offsets)
 
     def _share_offsets(self, source: GraphTensor, view: GraphTensor) -> None:
         """Make `view` ragged if `source` is."""
-        offsets = self._tensors[_position(source)].offsets
-        self._tensors[_position(view)] = self._tensors[_position(view)]._replace(offsets=offsets)
+        offsets = self._tensors[self._position(source)].offsets
+        self._tensors[self._position(view)] = self._tensors[self._position(view)]._replace(offsets=offsets)
 
     def _new(self, entry: TensorEntry) -> GraphTensor:
         self._tensors.append(entry)
-        return GraphTensor(self._tensors, len(self._tensors) - 1)
+        return GraphTensor(self, len(self._tensors) - 1)
 
     def _own(self, name: str, tensor: object) -> GraphTensor:
         if not isinstance(tensor, GraphTensor):
             raise TypeError(
                 f"{name} must be a tensor of this graph, not {type(tensor).__name__}; declare it with input()"
             )
-        if tensor._table is not self._tensors:  # noqa: SLF001
-            raise BadParamError(f"{name} belongs to another graph; declare it in this one with input()")
+        self._position(tensor, name)
         return tensor
+
+    def _position(self, tensor: GraphTensor, name: str = "a tensor") -> int:
+        if (position := position_in(self._tensors, tensor)) is None:
+            raise BadParamError(f"{name} belongs to another graph; declare it in this one with input()")
+        return position
+
+    def _allow_unused(self, tensor: GraphTensor) -> None:
+        self._may_be_unused |= {self._position(tensor)}
 
     def _indices(self, name: str, tensor: GraphTensor, dtypes: Sequence[str] = ("int32",)) -> GraphTensor:
         if self._own(name, tensor).dtype.name not in dtypes:
@@ -232,20 +203,23 @@ class GraphCore:
         """Add a node and return its results. Each tensor's attribute is named "operation_<prefix>_<key>"."""
 
         def ports(tensors: Mapping[str, GraphTensor | None]) -> Ports:
-            return tuple((f"operation_{prefix}_{key}", _position(t)) for key, t in tensors.items() if t is not None)
+            return tuple(
+                (f"operation_{prefix}_{key}", self._position(t)) for key, t in tensors.items() if t is not None
+            )
 
         results = {key: self._new(TensorEntry(f"%{len(self._tensors)}", s, "virtual")) for key, s in writes.items()}
         self._nodes.append(Node(kind, mode, ports(reads), ports(results), own, inner))
         return list(results.values())
 
-    def _structure(self) -> Structure:
+    def _structure(self, is_for_cudnn: bool = True) -> Structure:
         if not self._outputs:
             raise BadParamError("the graph has no output; mark a node's result with output()")
         graph = Structure(tuple(self._tensors), tuple(self._nodes))
-        read = {index for node in graph.nodes for _, index in node.reads}
-        for node in () if graph.is_attention else graph.nodes:  # attention's pattern has statistics, wanted or not
+        wanted = self._may_be_unused.union(index for node in graph.nodes for _, index in node.reads)
+        # Attention's pattern has statistics, wanted or not.
+        for node in graph.nodes if is_for_cudnn and not graph.is_attention else ():
             for _, index in node.writes:
-                if graph.tensors[index].role == "virtual" and index not in read:
+                if graph.tensors[index].role == "virtual" and index not in wanted:
                     raise BadParamError(
                         f"nothing uses the result {graph.tensors[index].name} of {graph.describe(node)}; "
                         "give it to output() or to another node"

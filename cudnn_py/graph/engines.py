@@ -50,6 +50,8 @@ class Filters(NamedTuple):
     """Best first."""
     dirty_padding: bool = False
     """Whether attention's padding may hold NaN, which must then not reach the results."""
+    check: bool = False
+    """Whether the kernel must pass a trial. Kernels are cached under their filters, and so is that verdict."""
 
     @classmethod
     def checked(

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Mapping
 
-from cudnn_py._core.copies import copying, staging
+from cudnn_py._core.copies import staging
 from cudnn_py._core.recorder import Recorder
 from cudnn_py._core.region import Region
-from cudnn_py.arrays.dtypes import FLOAT32, FLOATS
+from cudnn_py.arrays.dtypes import FLOATS
 from cudnn_py.arrays.spec import is_dense, repeats_elements, same_layout
 from cudnn_py.descriptors.launch import require_alignment
 from cudnn_py.errors import BadParamError
 from cudnn_py.graph.compile.compiler import compile_graph, planning
-from cudnn_py.graph.compile.kernel import Kernel
+from cudnn_py.graph.compile.kernel import Kernel, record_launch
 from cudnn_py.graph.compile.search import undecided_reason
 from cudnn_py.graph.core import GraphCore, contents
 from cudnn_py.graph.engines import Filters, PreferredEngine
 from cudnn_py.graph.structure import Structure, TensorEntry
-
-_NEUTRAL = {"mul": 1.0, "mul_no_zeros": 1.0, "min": math.inf, "max": -math.inf}
 
 
 class Rehearsal(Recorder):
@@ -49,17 +46,6 @@ def _checked_regions(recorder: Recorder, graph: Structure, regions: Mapping[str,
     return found
 
 
-def _launch(
-    recorder: Recorder, graph: Structure, scalars: Mapping[int, bytes], kernel: Kernel, slots: Mapping[int, Region]
-) -> None:
-    for node in graph.of_kind("reduction"):  # an engine may combine its results with what is there
-        index = node.writes[0][1]
-        result = slots.get(index) if graph.tensors[index].offsets is None else None
-        if result is not None and result.dtype == FLOAT32 and is_dense(result.spec):
-            copying.fill(recorder, result, _NEUTRAL.get(node.mode, 0.0))
-    kernel.record(recorder, slots, scalars)
-
-
 def can_restride(tensor: TensorEntry) -> bool:
     """Whether an array in other strides can be copied to the tensor's, or back."""
     return tensor.spec.dtype.name in FLOATS and tensor.offsets is None and not repeats_elements(tensor.spec)
@@ -86,7 +72,7 @@ def record_staged(
             else:
                 partial = tensor.offsets is not None
                 regions[tensor.name] = stack.enter_context(staging.writable(recorder, region, spec, partial))
-        _launch(recorder, graph, scalars, kernel, _checked_regions(recorder, graph, regions))
+        record_launch(recorder, graph, scalars, kernel, _checked_regions(recorder, graph, regions))
 
 
 def record_graph(
@@ -111,7 +97,7 @@ def record_graph(
     filters = Filters(deterministic, allow_tf32, max_workspace, preferred=preferred, dirty_padding=dirty_padding)
     if recorder.described is None and not isinstance(recorder, Rehearsal):
         kernel = compile_graph(structure, scalars, recorder.handle, filters, autotune)
-        _launch(recorder, structure, scalars, kernel, slots)
+        record_launch(recorder, structure, scalars, kernel, slots)
     elif (question := (structure, filters)) not in recorder.asked:
         with contextlib.nullcontext() if recorder.described else planning(recorder.handle):
             if reason := undecided_reason(structure, recorder.described or recorder.handle, filters):

@@ -53,6 +53,11 @@ class Node(NamedTuple):
     def title(self) -> str:
         return self.mode if self.kind == "pointwise" else f"{self.kind}.{self.mode}".rstrip(".")
 
+    def option(self, ending: str, default: Any = None) -> Any:
+        """Get the value of the option whose attribute has this ending."""
+        options = self.inner.settings if self.inner else ()
+        return next((option.value for option in options if option.attribute.endswith(f"_{ending}")), default)
+
 
 class Structure(NamedTuple):
     """A graph's tensors and nodes. The values of its scalars are left out, since engines read them only at launch."""
@@ -134,6 +139,13 @@ def axis_order(spec: TensorSpec) -> list[int]:
     if 0 in spec.strides:
         return list(range(spec.ndim))
     return sorted(range(spec.ndim), key=lambda axis: (-spec.strides[axis], spec.shape[axis] == 1))
+
+
+def with_rank(spec: TensorSpec, rank: int) -> TensorSpec:
+    """Put axes of size 1 in front of a spec that has fewer than `rank`, as broadcasting does."""
+    added = max(rank - spec.ndim, 0)
+    reach = max(1, *(size * stride for size, stride in zip(spec.shape, spec.strides, strict=True)))
+    return TensorSpec((1,) * added + spec.shape, spec.dtype, (reach,) * added + spec.strides)
 
 
 def _frozen(data: Any) -> Any:

@@ -14,10 +14,11 @@ class Bench:
         self.inputs, self.expected, self.options = {}, {}, {}
 
     def given(self, values, dtype, layout="packed"):
-        """A new input, and its values as float64 after rounding. Layout "keys" swaps the last two axes."""
+        """A new input, and its rounded values as float64. `layout` may be strides, or "keys" to swap two axes."""
         values, name = np.asarray(values).astype(as_dtype(dtype)), f"x{len(self.inputs)}"
         swapped = (*range(values.ndim - 2), values.ndim - 1, values.ndim - 2)
-        strides = packed_strides(values.shape, swapped) if layout == "keys" else strides_for(values.shape, layout)
+        layout = packed_strides(values.shape, swapped) if layout == "keys" else layout
+        strides = strides_for(values.shape, layout) if isinstance(layout, str) else layout
         spec = dnn.TensorSpec(values.shape, values.dtype, strides)
         self.inputs[name] = spec, values
         return self.graph.input(name, spec), values.astype(np.float64)
@@ -34,6 +35,10 @@ class Bench:
 
     def arrays(self):
         return [Guarded(spec, values) for spec, values in self.inputs.values()]
+
+    def evaluate(self):
+        results = self.graph.evaluate(*(values for _, values in self.inputs.values()))
+        return results if len(self.expected) > 1 else [results]
 
     def check(self, plan=None):
         plan = plan or self.graph.build(**self.options)

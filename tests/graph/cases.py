@@ -205,6 +205,71 @@ def upsample(b, g):
     b.expect(g.resample("bilinear", x, 2, stride=half, padding=[(half, 1)] * 2), oracles.upsample_twice(xs))
 
 
+@case()
+def operators(b, g):
+    (x, xs), (y, ys) = b.normal((4, 8, 16), "float32"), b.normal((16,), "float32")
+
+    def function(x, y, where):
+        return where((x > 0) & ~(y >= x) | (x <= -1) & (y < 1), 1 - x / (2 + abs(y)) ** 2, np.float32(3) * -x)
+
+    expected = function(xs, ys, np.where)
+    b.expect(function(x, y, lambda mask, *pair: g.pointwise("binary_select", *pair, mask)), expected)
+
+
+@case(((48, 64), False), ((48, 64), True), ((3, 48, 64), True))
+def linear(b, g, shape, is_transposed):
+    (x, xs), (w, ws), (bias, biases) = b.normal(shape), b.normal((64, 64)), b.normal((64,))
+    b.expect(x @ (w.mT if is_transposed else w) + bias, xs @ (ws.T if is_transposed else ws) + biases, "float16")
+
+
+@case()
+def bias_of_lower_rank(b, g):
+    (x, xs), (w, ws) = b.normal((2, 8, 6, 8), layout=LAST), b.normal((16, 8, 1, 1), layout=LAST)
+    bias, biases = b.normal((16, 1, 1))
+    b.expect(g.convolution(x, w) + bias, np.einsum("nchw,kc->nkhw", xs, ws[..., 0, 0]) + biases, "float16")
+
+
+@case((0,), (1,))
+def index_in_a_matrix(b, g, axis):
+    x, xs = b.normal((16, 32), "float32")
+    b.expect(x + g.pointwise("gen_index", x, axis=axis), xs + np.indices(xs.shape)[axis])
+
+
+@case(((256,),), ((1, 1, 256),))
+def norm_with_one_added_to_its_scale(b, g, shape):
+    (x, xs), (w, ws) = b.normal((2, 12, 256), "bfloat16"), b.normal(shape, "bfloat16")
+    expected = xs / np.sqrt((xs**2).mean(-1, keepdims=True) + 1e-6) * (ws + 1)
+    b.expect(g.norm("rms", x, w + 1, eps=1e-6), expected, "bfloat16")
+
+
+@case(("plain",), ("by hand",), ("causal",), ("alibi",), ("capped",))
+def attention(b, g, kind):
+    (q, qs), (k, ks), (v, vs) = b.normal((2, 4, 128, 64), layout="bshd"), *(b.normal((2, 2, 192, 64)) for _ in "kv")
+    rows, columns = np.indices((128, 192))
+    scores = qs @ ks.repeat(2, 1).mT / 8
+
+    def index(scores, axis):
+        return g.pointwise("gen_index", scores, axis=axis)
+
+    if kind == "by hand":
+        y = g.softmax(q @ k.mT / 8) @ v
+    elif kind == "causal":
+        y = g.attention(q, k, v, lambda s: g.pointwise("binary_select", s, -np.inf, index(s, 2) >= index(s, 3)))
+        scores = np.where(rows >= columns, scores, -np.inf)
+    elif kind == "alibi":
+        slope, slopes = b.given(0.5 ** np.arange(3, 7).reshape(4, 1, 1), "float32")
+        y = g.attention(q, k, v, lambda s: s + (index(s, 3) - index(s, 2)) * slope)
+        scores = scores + (columns - rows) * slopes
+    elif kind == "capped":
+        bias, biases = b.normal((128, 192))
+        y = g.attention(q, k, v, lambda s: g.pointwise("tanh_fwd", s / 2) * 2 + bias)
+        scores = np.tanh(scores / 2) * 2 + biases
+    else:
+        y, lse = g.attention(q, k, v, lse=True)
+        b.expect(lse, np.log(np.exp(scores).sum(-1, keepdims=True)), accuracy="float16")
+    b.expect(y, np.exp(scores) / np.exp(scores).sum(-1, keepdims=True) @ vs.repeat(2, 1), "float16")
+
+
 def softmax(g, scores, keep=None):
     """In the pattern that the attention engines match, which has the statistics whether or not they are wanted."""
     top = g.reduce("max", scores, -1)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import cudnn_py as dnn
 from cudnn_py.arrays.spec import packed_strides
 from cudnn_py.graph.compile.merging import merge_axes
+from cudnn_py.graph.compile.rewriting import for_cudnn
 from tests.helpers import strides_for
 
 
@@ -65,7 +66,9 @@ VALUES = {
     "m is float16, but must be int32": lambda g, x: g.matmul(x, x, m=x),
     r"m has shape \(1, 1, 1, 1\), but needs": lambda g, x: g.matmul(x, x, m=new(g, 1, 1, 1, 1, dtype="int32")),
     "nearest are 'relu_fwd'": lambda g, x: g.pointwise("relu_f", x),
-    "same number of axes": lambda g, x: g.pointwise("add", x, new(g, 4)),
+    "each needs at least 2 axes": lambda g, x: x @ new(g, 4),
+    "k has the size of q": lambda g, x: g.attention(x, new(g, 2, 8, 4, 8), x),
+    "the result of score has shape": lambda g, x: g.attention(x, x, x, lambda s: g.reduce("max", s, -1)),
     "do not broadcast": lambda g, x: g.pointwise("add", x, new(g, 1, 2, 1, 1)),
     "beta is given, but mode 'elu_fwd' takes alpha": lambda g, x: g.pointwise("elu_fwd", x, beta=1),
     "axis is 4": lambda g, x: g.pointwise("gen_index", x, axis=4),
@@ -88,6 +91,8 @@ VALUES = {
 }
 TYPES = {
     "must be a tensor of this graph, not ndarray": lambda g, x: g.matmul(x, np.ones(3)),
+    "operand 1 must be a tensor of this graph": lambda g, x: x + np.ones(4),
+    "score must be a function": lambda g, x: g.attention(x, x, x, 0.5),
     "takes 2 operands, but got 1": lambda g, x: g.pointwise("add", x),
     "either axes or shape": lambda g, x: g.reduce("add", x),
     "unexpected keyword argument 'groups'": lambda g, x: g.convolution(x, x, groups=2),
@@ -125,3 +130,25 @@ def test_merging_axes_pairs_the_same_addresses(data, shape):
         return sorted(zip(*(part.flat for part in np.broadcast_arrays(*addresses)), strict=True))
 
     assert meetings(merge_axes(g._structure())) == meetings(g._structure())
+
+
+def test_a_comparison_cannot_decide_a_condition():
+    x = new(dnn.Graph(), 4)
+    for use in (lambda: 0 < x < 1, lambda: max(x, 0), lambda: not (x > 0) & (x < 1)):
+        with pytest.raises(TypeError, match="has no value yet"):
+            use()
+    assert x and x == x and x != x + 0 and len({x, x}) == 1
+
+
+def test_ranks_stay_apart_where_aligning_them_would_move_the_channels():
+    g = dnn.Graph()
+    g.output("y", g.convolution(new(g, 2, 8, 4, 4), new(g, 8, 8, 1, 1)) + new(g, 3, 1, 1, 1, 1))
+    assert for_cudnn(g._structure()) == g._structure()
+
+
+@pytest.mark.parametrize(("strides", "reads_twice"), [((8, 1), False), ((1, 4), True)], ids=["beyond x", "shared"])
+def test_a_view_that_cannot_replace_its_input_stays_a_node(strides, reads_twice):
+    g = dnn.Graph()
+    x = new(g, 4, 4)
+    g.output("y", g.reshape(x, (4, 4), strides) + (x if reads_twice else 1))
+    assert for_cudnn(g._structure()).of_kind("reshape")

@@ -1,9 +1,13 @@
 """Graphs that meet a known fault never reach cuDNN."""
 
+import numpy as np
 import pytest
 
 import cudnn_py as dnn
-from tests.graph import cases
+from cudnn_py import loader
+from cudnn_py.graph.compile import guards
+from cudnn_py.graph.compile.rewriting import for_cudnn
+from tests.graph import cases, wrong_fusions
 from tests.graph.bench import Bench
 
 
@@ -93,3 +97,56 @@ def test_own_sizes_outside_attention(described):
 
 def test_float32_matmul_needs_leave(described):
     refused(cases.make("matmul-float32-2-packed"), described, "matmul-tf32")
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8"])
+def test_a_whole_mask_of_bytes_in_attention(described, dtype):
+    """With cuDNN 9.13 to 9.27, this kills a process that plans it."""
+    b = Bench()
+    q, k, v = (b.normal((2, 2, 64, 64))[0] for _ in range(3))
+    mask, _ = b.given(np.ones((64, 64)), dtype)
+    b.expect(b.graph.attention(q, k, v, lambda scores: b.graph.pointwise("binary_select", scores, -np.inf, mask)), None)
+    if (9, 13) <= loader.load().version < (9, 28, 1):
+        refused(b, described, "sdpa-byte-mask")
+    else:
+        assert b.graph.engines(described)
+
+
+def faults_met(graph):
+    found = guards.faulty_engines(for_cudnn(graph._structure()), (9, 0), allow_tf32=True, version=(9, 19, 0))
+    return {fault.name for fault in found}
+
+
+@pytest.mark.parametrize(
+    ("start", "fault"),
+    [
+        ("convolution_and_broadcast", "convolution-fused-layouts"),
+        ("mixed_orders-convolution", "convolution-fused-layouts"),
+        ("fp8_matmul", "matmul-fp8-constants"),
+        ("float32_matmul", "matmul-narrowed-result"),
+    ],
+)
+def test_the_engines_that_crash_on_a_fusion_are_passed_over(start, fault):
+    names = [name for name in wrong_fusions.WRONG_FUSIONS if name.startswith(start)]
+    assert names and all(fault in faults_met(wrong_fusions.make(name).graph) for name in names)
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 6, 8), (1, 8, 1, 1), (2, 1, 6, 8), (1, 1, 1, 1)])
+def test_a_convolution_keeps_its_engines_beside_whole_rows_and_columns(shape):
+    b = Bench()
+    y, _ = wrong_fusions.convolved(b, b.graph, "y", (2, 8, 6, 8), (8, 8, 1, 1))
+    b.expect(y * b.normal(shape, layout="channels_last")[0], None)
+    assert "convolution-fused-layouts" not in faults_met(b.graph)
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        ("pointwise_before_resample", "resample-fused-input"),
+        ("add_after_norm_backward", "norm-backward-fused"),
+        ("attention_backward_with_a_mask-(2,1,64,1)-bool", "sdpa-byte-mask"),
+    ],
+)
+def test_a_fusion_on_which_every_engine_can_crash(name, fault):
+    with pytest.raises(dnn.NotSupportedError, match=f"meets the fault '{fault}'"):
+        faults_met(wrong_fusions.make(name).graph)

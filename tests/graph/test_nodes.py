@@ -102,7 +102,9 @@ def test_the_heuristics_accept_pooling_with_an_index(described):
 @pytest.mark.gpu
 def test_max_pooling_backward_from_its_index():
     forward, backward_with = indexed_pooling()
-    backward_with(forward.check()[1].numpy()).check()
+    index = forward.check()[1].numpy()
+    assert np.array_equal(index, forward.evaluate()[1])
+    backward_with(index).check()
 
 
 def test_the_heuristics_accept_rng(described):

@@ -51,6 +51,11 @@ def test_a_pickled_graph_takes_more_nodes_on_its_pickled_tensors():
         write.unfinished()[0].pointwise("neg", unpickled("unfinished")[2].y)
 
 
+def test_a_pickled_tensor_says_why_it_takes_no_operator():
+    with pytest.raises(dnn.BadParamError, match="without its graph"):
+        unpickled("unfinished")[1] * 2
+
+
 def test_a_pickled_description_equals_a_loaded_one(tmp_path):
     old, new = unpickled("description"), dnn.DeviceDescription.load(H200)
     assert (old, hash(old), repr(old)) == (new, hash(new), repr(new))

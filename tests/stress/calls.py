@@ -178,7 +178,7 @@ def _node(name, /, *, also=(), **arguments):
         given = {k: graph.input(k, v.spec) if isinstance(v, Input) else v for k, v in given.items()}
         if name == "pointwise":
             return graph.pointwise(given.pop("mode"), given.pop("a"), **given)
-        if name in ("output", "build", "engines", "is_supported"):
+        if name in ("output", "build", "engines", "is_supported", "evaluate"):
             result = graph.pointwise("relu_fwd", graph.input("source", IMAGE))
             if name == "output":
                 given.setdefault("tensor", result)
@@ -194,11 +194,13 @@ _SCALE, _ONE = Input(spec(1, 4, 1, 1)), Input(spec(1, 1, 1, 1, dtype="int64"))
 _SLIDING = ("stride", "padding", "dtype", "strides", "compute_dtype")
 _CONVOLVING = (*_SLIDING, "dilation")
 NODES = {
+    "attention": {"q": _IMAGE, "k": _IMAGE, "v": _IMAGE},
     "build": {},
     "convolution": {"x": _IMAGE, "w": _WEIGHT, "also": _CONVOLVING},
     "convolution_backward_data": {"dy": _SMALL, "w": _WEIGHT, "shape": IMAGE.shape, "also": _CONVOLVING},
     "convolution_backward_filter": {"dy": _SMALL, "x": _IMAGE, "shape": (4, 4, 3, 3), "also": _CONVOLVING},
     "engines": {},
+    "evaluate": {"source": np.zeros(IMAGE.shape), "also": ("source",)},
     "input": {"name": "x", "spec": IMAGE},
     "is_supported": {},
     "matmul": {"a": _IMAGE, "b": _IMAGE},
@@ -219,5 +221,6 @@ NODES = {
     "reshape": {"x": _IMAGE, "shape": (2, 4, 36, 1)},
     "rng": {"shape": IMAGE.shape, "seed": _ONE, "offset": _ONE},
     "scalar": {"value": 1.0},
+    "softmax": {"x": _IMAGE},
 }
 CALLS |= {f"Graph.{name}": _node(name, **arguments) for name, arguments in NODES.items()}

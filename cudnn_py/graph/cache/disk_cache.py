@@ -102,7 +102,7 @@ def why_unusable() -> str | None:
 def key(graph: Structure, origin: Sequence[object], driver: tuple[int, int], filters: Filters, autotune: bool) -> str:
     """Make a key of everything that a kernel depends on.
 
-    `graph` is the one that cuDNN is given, with its axes merged.
+    `graph` is the one that cuDNN is given.
     """
     variables = [os.environ.get(name) for name in _CUDNN_VARIABLES]
     return ascii((__version__, build_identity(), origin, driver, variables, graph.to_json(), filters, autotune))

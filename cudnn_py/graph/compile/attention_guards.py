@@ -25,6 +25,7 @@ class _Attention(NamedTuple):
     has_ragged_q: bool
     has_ragged_k: bool
     biases: list[TensorSpec]
+    has_byte_mask: bool
     keep_probability: float
 
     @property
@@ -65,8 +66,17 @@ def _read(graph: Structure) -> _Attention | None:
         has_ragged_q=q.offsets is not None,
         has_ragged_k=k.offsets is not None,
         biases=[tensor.spec for tensor in added if tensor.role == "input" and tensor.spec.dtype.kind != "i"],
+        has_byte_mask=any(_has_byte_mask(graph, node, is_forward) for node in graph.of_kind("pointwise")),
         keep_probability=next((option.value for option in options if option.attribute.endswith("probability")), 1),
     )
+
+
+def _has_byte_mask(graph: Structure, node: Node, is_forward: bool) -> bool:
+    for position, (_, spec, role, *_) in enumerate(graph.operands(node)):
+        is_mask = (node.mode, position) == ("binary_select", 2) or (is_forward and 1 not in spec.shape[2:])
+        if is_mask and role == "input" and spec.dtype.itemsize == 1:
+            return True
+    return False
 
 
 def _reaches_exp(graph: Structure, start: Node) -> bool:
@@ -100,6 +110,7 @@ def _broadcasts_bias(attention: _Attention) -> bool:
 
 _CONDITIONS: dict[str, Callable[[_Attention], bool]] = {
     "sdpa-broadcast-bias": _broadcasts_bias,
+    "sdpa-byte-mask": lambda a: a.has_byte_mask,
     "sdpa-decoding": lambda a: a.decodes,
     "sdpa-decoding-dropout": lambda a: a.decodes and a.keep_probability < 1,
     "sdpa-decoding-pages": lambda a: (

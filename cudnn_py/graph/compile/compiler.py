@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import logging
 import time
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 from cudnn_py._core import timing
@@ -16,7 +18,7 @@ from cudnn_py.errors import CudnnError, LibraryError, OutOfMemoryError
 from cudnn_py.graph.backend.descriptor import BackendDescriptor
 from cudnn_py.graph.cache import disk_cache, saved_kernel
 from cudnn_py.graph.compile import refusals
-from cudnn_py.graph.compile.kernel import Kernel
+from cudnn_py.graph.compile.kernel import Kernel, NoRoomError
 from cudnn_py.graph.compile.search import Search
 from cudnn_py.graph.engines import Engine, Filters
 from cudnn_py.graph.structure import Structure
@@ -28,7 +30,7 @@ _TIMED_CONVOLUTIONS = 12  # nearly all are precompiled, and PyTorch times 10
 
 kernel_cache: Cache[Kernel] = Cache(256)
 
-_logger = logging.getLogger("cudnn_py.compile")
+_logger, _check_logger = logging.getLogger("cudnn_py.compile"), logging.getLogger("cudnn_py.check")
 
 
 @contextmanager
@@ -65,7 +67,28 @@ def _built(search: Search, handle: Handle, only: Engine | None = None) -> Iterat
                 yield kernel
 
 
-def _trial(kernel: Kernel, graph: Structure, scalars: Mapping[int, bytes], device: int) -> Plan:
+def _checked(
+    kernels: Iterator[Kernel], search: Search, graph: Structure, scalars: Mapping[int, bytes], device: int
+) -> Iterator[Kernel]:
+    """Leave out the kernels that fail a trial."""
+    from cudnn_py.graph.compile import trial, trial_data  # the operations never need NumPy's references
+
+    if reason := trial_data.why_unchecked(graph):
+        _check_logger.info("a graph of %s is not checked: %s", graph.kind, reason)
+        yield from kernels
+        return
+    own = trial.Trial(graph, scalars, device)
+    for kernel in kernels:
+        if reason := own.why_wrong(kernel):
+            _check_logger.info(
+                "engine %d is passed over for a graph of %s: %s", kernel.engine.index, graph.kind, reason
+            )
+            search.pass_over(kernel.engine.index, reason)
+        else:
+            yield kernel
+
+
+def _for_timing(kernel: Kernel, graph: Structure, scalars: Mapping[int, bytes], device: int) -> Plan:
     real = [index for index in graph.used() if graph.tensors[index].role in ("input", "output")]
 
     def record(recorder: Recorder, regions: Mapping[str, Any]) -> None:
@@ -81,14 +104,17 @@ def _trial(kernel: Kernel, graph: Structure, scalars: Mapping[int, bytes], devic
 def _best(search: Search, graph: Structure, scalars: Mapping[int, bytes], handle: Handle, autotune: bool) -> Kernel:
     timed = _TIMED_CONVOLUTIONS if len(graph.of_kind("convolution")) == len(graph.nodes) else _TIMED
     with planning(handle):
-        kernels = [kernel for _, kernel in zip(range(timed if autotune else 1), _built(search, handle), strict=False)]
+        built = _built(search, handle)
+        if search.filters.check:
+            built = _checked(built, search, graph, scalars, handle.device)
+        kernels = list(islice(built, timed if autotune else 1))
         if not kernels:
             require_intact()
             raise search.refusal()
-    return timing.fastest(kernels, lambda kernel: [_trial(kernel, graph, scalars, handle.device)])
+    return timing.fastest(kernels, lambda kernel: [_for_timing(kernel, graph, scalars, handle.device)])
 
 
-def _log_compilation(graph: Structure, kernel: Kernel, start: float) -> None:
+def _log_compilation(kind: str, graph: Structure, kernel: Kernel, start: float) -> None:
     milliseconds = (time.perf_counter() - start) * 1e3
     if _logger.isEnabledFor(logging.INFO):
         inputs, outputs = (
@@ -96,7 +122,7 @@ def _log_compilation(graph: Structure, kernel: Kernel, start: float) -> None:
             for role in ("input", "output")
         )
         message = "compiled %s in %.1f ms, with engine %d: %s -> %s"
-        _logger.info(message, graph.kind, milliseconds, kernel.engine.index, inputs, outputs)
+        _logger.info(message, kind, milliseconds, kernel.engine.index, inputs, outputs)
 
 
 def compile_graph(
@@ -111,12 +137,25 @@ def compile_graph(
     if kernel := kernel_cache.get(key):
         return kernel
     hash(key)  # raises for a traced size, which no cache finds, so that tracing never compiles
+    try:
+        return kernel_cache.put(key, _load_or_compile(graph, scalars, handle, filters, autotune))
+    except NoRoomError as error:
+        shortage = str(error)
+    kernel = compile_graph(graph, scalars, handle, filters._replace(check=False), autotune)
+    warnings.warn(f"the graph's kernel is not checked, since {shortage}", RuntimeWarning, stacklevel=2)
+    return kernel
+
+
+def _load_or_compile(
+    graph: Structure, scalars: Mapping[int, bytes], handle: Handle, filters: Filters, autotune: bool
+) -> Kernel:
+    kernel: Kernel | None = None
     start = time.perf_counter()
     search = Search(graph, handle, filters)  # it refuses known faults, so it comes before the disk
     if (disk := disk_cache.current()) is None:
         kernel = _best(search, graph, scalars, handle, autotune)
-        _log_compilation(graph, kernel, start)
-        return kernel_cache.put(key, kernel)
+        _log_compilation(search.graph.kind, graph, kernel, start)
+        return kernel
 
     entry = disk_cache.key(search.graph, saved_kernel.origin(handle.device), cuda.driver_version(), filters, autotune)
     if content := disk.read(entry):
@@ -124,12 +163,12 @@ def compile_graph(
             engine, kernel = saved_kernel.from_json(content, handle)
             if kernel:
                 disk.hits += 1
-                return kernel_cache.put(key, kernel)
+                return kernel
             kernel = next(_built(search, handle, only=engine), None)  # the choice stands, even without its code
     disk.misses += 1
     is_compiled = kernel is None or "runtime_compilation" in kernel.engine.notes  # other engines have no code to keep
     kernel = kernel or _best(search, graph, scalars, handle, autotune)
     if is_compiled:
-        _log_compilation(graph, kernel, start)
+        _log_compilation(search.graph.kind, graph, kernel, start)
     disk.write(entry, saved_kernel.to_json(kernel, handle.device))
-    return kernel_cache.put(key, kernel)
+    return kernel

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from cudnn_py import loader
 from cudnn_py.arrays.dtypes import FLOAT32
 from cudnn_py.arrays.spec import TensorSpec, moving_axes
-from cudnn_py.graph.compile import attention_guards
+from cudnn_py.graph.compile import attention_guards, fusion_guards
 from cudnn_py.graph.structure import Node, Setting, Structure
 from cudnn_py.loader import names
 from cudnn_py.runtime.faults import FAULTS
@@ -164,6 +164,7 @@ _ON_NODES: dict[str, Callable[[Structure, Node], bool]] = {
     "pointwise-steep-relu": _steep_relu,
     "resample-bfloat16": _resample_bfloat16,
     "sdpa-9.10": lambda graph, node: node.kind == "matmul" and graph.is_attention,
+    **fusion_guards.CONDITIONS,
 }
 
 

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cudnn_ctypes as c
 from cudnn_py import _foreign
+from cudnn_py._core.copies import copying
 from cudnn_py._core.recorder import Recorder
-from cudnn_py._core.region import HANDLE, LateArgument, Slot
+from cudnn_py._core.region import HANDLE, LateArgument, Region, Slot
+from cudnn_py.arrays.dtypes import FLOAT32
+from cudnn_py.arrays.spec import is_dense
 from cudnn_py.graph.backend.descriptor import BackendDescriptor
 from cudnn_py.graph.backend.lowering import uid
 from cudnn_py.graph.engines import Engine
+from cudnn_py.graph.structure import Structure
 
 _KIND = int(c.CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
 _UIDS = int(c.CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS), int(c.CUDNN_TYPE_INT64)
@@ -21,6 +26,11 @@ _POINTERS = int(c.CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS), int(c.CUDNN_TYPE_VOID_
 _WORKSPACE = int(c.CUDNN_ATTR_VARIANT_PACK_WORKSPACE), int(c.CUDNN_TYPE_VOID_PTR), ctypes.c_int64(1)
 
 _PACKS_KEPT = 8
+_NEUTRAL = {"mul": 1.0, "mul_no_zeros": 1.0, "min": math.inf, "max": -math.inf}
+
+
+class NoRoomError(Exception):
+    """The GPU has too little free memory to try a kernel out."""
 
 
 class _Pack(ctypes.c_void_p):
@@ -85,3 +95,15 @@ class Kernel:
                 build = functools.lru_cache(_PACKS_KEPT)(build)
             pack = LateArgument(build, [workspace, *slots.values()])
             recorder.cudnn("cudnnBackendExecute", HANDLE, self.plan, pack)
+
+
+def record_launch(
+    recorder: Recorder, graph: Structure, scalars: Mapping[int, bytes], kernel: Kernel, slots: Mapping[int, Region]
+) -> None:
+    """Record the kernel's call, after the fills that its outputs need."""
+    for node in graph.of_kind("reduction"):  # an engine may combine its results with what is there
+        index = node.writes[0][1]
+        result = slots.get(index) if graph.tensors[index].offsets is None else None
+        if result is not None and result.dtype == FLOAT32 and is_dense(result.spec):
+            copying.fill(recorder, result, _NEUTRAL.get(node.mode, 0.0))
+    kernel.record(recorder, slots, scalars)

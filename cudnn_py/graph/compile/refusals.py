@@ -9,6 +9,7 @@ from cudnn_py.arrays.dtypes import FLOAT32, FLOAT64
 from cudnn_py.graph.structure import Node, Structure
 
 _MOST_REASONS, _MOST_CHARACTERS = 4, 240
+_VIEWS = "a reshape, mT or the k of attention() needs an input that no other node reads; declare the array twice"
 _STATUS = re.compile(r"CUDNN_STATUS_(?:NOT_SUPPORTED_)?(\w+); Reason: (.*)")
 _ENGINE = re.compile(r'"engineId":(\d+)')
 
@@ -42,8 +43,19 @@ def unexplained(log: str) -> list[str]:
 def known_limits(graph: Structure) -> list[str]:
     """List the limits of cuDNN's engines that this graph meets, as seen with 9.19 and 9.29 for an H200."""
     if graph.is_attention:
-        return ["only the pattern of fused attention may have several matmuls"]
+        has_views = graph.kind == "attention forward" and graph.of_kind("reshape")
+        return [_VIEWS if has_views else "only the pattern of fused attention may have several matmuls"]
     return list(dict.fromkeys(limit for node in graph.nodes for limit in _limits(graph, node)))
+
+
+def how_to_split(graph: Structure) -> str:
+    """Advise on a graph that every engine computed wrongly."""
+    main = next((node for node in graph.nodes if node.kind != "pointwise"), None)
+    if graph.is_attention:
+        return "compute masks and biases beforehand, and give them at the scores' full shape; or drop an output"
+    if main is None or len(graph.nodes) == 1:
+        return "give all tensors one order of axes and the same type, or use an operation instead"
+    return f"split the graph: build {graph.describe(main)} alone, and the nodes before and after it as further graphs"
 
 
 def _limits(graph: Structure, node: Node) -> Iterator[str]:
@@ -51,16 +63,20 @@ def _limits(graph: Structure, node: Node) -> Iterator[str]:
     product = graph.of_kind("matmul", "convolution")
     if any(spec.dtype == FLOAT64 for spec in specs) and graph.nodes != tuple(product):
         yield "float64 has engines only for a matmul or a convolution on its own"
-    if node.kind in ("rng", "paged_cache_load", "reshape"):
+    if node.kind in ("rng", "paged_cache_load"):
         yield f"{node.kind} has engines only inside fused attention"
+    if node.kind == "reshape":
+        yield _VIEWS
     if node.kind == "matmul" and specs[0].ndim != 3:
-        yield "a matmul needs 3 axes, (batch, rows, columns)"
+        yield "outside attention, a matmul has at most 3 axes, (batch, rows, columns)"
     if node.kind == "pointwise" and not product:
         if node.inner and ("pointwise_math_prec", "CUDNN_DATA_INT32", None) in node.inner.settings:
             yield "int32 arithmetic needs a matmul before it; compute_dtype='float32' is exact up to 2**24"
         if any(spec.ndim > 3 and spec.shape[1] > 1 and spec.strides[1] != 1 for spec in specs):
             yield "pointwise nodes need channels-last strides, or axes that merge into 3"
     if node.kind == "reduction":
+        if any(index == node.writes[0][1] for other in graph.nodes for _, index in other.reads):
+            yield "a reduction feeds other nodes only in attention; for a softmax outside it, use cudnn_py.Softmax"
         if node.mode not in ("add", "min", "max", "amax"):
             yield "reductions have engines for 'add', 'min', 'max' and 'amax'"
         if specs[-1].dtype != FLOAT32:

@@ -15,7 +15,7 @@ from cudnn_py.graph.backend import enums
 from cudnn_py.graph.backend.descriptor import BackendDescriptor
 from cudnn_py.graph.backend.lowering import lower
 from cudnn_py.graph.compile import guards, refusals
-from cudnn_py.graph.compile.merging import merge_axes
+from cudnn_py.graph.compile.rewriting import for_cudnn
 from cudnn_py.graph.device import DeviceDescription, as_descriptor, require_support
 from cudnn_py.graph.engines import Engine, Filters, Knobs, PreferredEngine
 from cudnn_py.graph.structure import Structure
@@ -71,9 +71,10 @@ class Search:
     """
 
     def __init__(self, graph: Structure, target: Target, filters: Filters) -> None:
-        graph = merge_axes(graph)
+        self._given, graph = graph, for_cudnn(graph)
         self.graph, self.target, self.filters = graph, target, filters
         self._refusals: dict[str, None] = {}
+        self._wrong: dict[int, str] = {}
         self._log = ""
         self._properties = as_descriptor(target) if isinstance(target, DeviceDescription) else None
         if isinstance(target, DeviceDescription):
@@ -168,6 +169,8 @@ class Search:
         if filters.engine not in (None, index) or (filters.knobs is not None and filters.knobs != candidate.knobs):
             self.add_refusal(f"the heuristics offer engine {index}, but engine asks for another or for other knobs")
             return False
+        if index in self._wrong:
+            return False
         if fault := self.fault_of(candidate):
             # It goes first, since a refusal lists only a few reasons.
             self._refusals = {f"engine {index} has the fault {fault.name!r}: {fault.effect}": None} | self._refusals
@@ -187,13 +190,20 @@ class Search:
     def add_refusal(self, reason: str) -> None:
         self._refusals[reason] = None
 
+    def pass_over(self, index: int, reason: str) -> None:
+        """Offer no more configurations of an engine that has failed a trial."""
+        self._wrong[index] = f"engine {index} failed the check: {reason}"
+
     def refusal(self) -> NotSupportedError:
         """Make the error that says why no engine was found."""
-        lines = [*self._refusals][:4] + refusals.known_limits(self.graph) + refusals.condense(self._log)
-        lines = lines or ["no engine knows this pattern of nodes; split it into smaller graphs"]
-        reason = "\n  ".join(lines + refusals.unexplained(self._log))
-        version = _foreign.dotted(loader.load().version)
-        message = f"cuDNN {version} has no engine for this graph on {self._name}:\n  {reason}"
+        if self._wrong:
+            lack, lines = "no engine that is right", [*self._wrong.values(), refusals.how_to_split(self._given)]
+        else:
+            lines = [*self._refusals][:4] + refusals.known_limits(self.graph) + refusals.condense(self._log)
+            lines = lines or ["no engine knows this pattern of nodes; split it into smaller graphs"]
+            lack, lines = "no engine", lines + refusals.unexplained(self._log)
+        reason, version = "\n  ".join(lines), _foreign.dotted(loader.load().version)
+        message = f"cuDNN {version} has {lack} for this graph on {self._name}:\n  {reason}"
         return NotSupportedError(message, reason=reason)
 
     def why_inconclusive(self) -> str | None:

@@ -10,8 +10,9 @@ from cudnn_py.graph.structure import Inner
 
 def _product_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     both = f"a has shape {a} and b has {b}"
-    if len(a) != len(b) or len(a) < 2:
-        raise BadParamError(f"{both}, but they need the same number of axes, and at least 2")
+    if min(len(a), len(b)) < 2:
+        raise BadParamError(f"{both}, but each needs at least 2 axes; give a vector an axis of size 1")
+    a, b = (1,) * (len(b) - len(a)) + a, (1,) * (len(a) - len(b)) + b
     if a[-1] != b[-2]:
         raise BadParamError(f"{both}, but a's {a[-1]} columns must match b's {b[-2]} rows")
     for axis, (left, right) in enumerate(zip(a[:-2], b[:-2], strict=True)):

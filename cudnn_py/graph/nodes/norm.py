@@ -11,7 +11,7 @@ from cudnn_py.arrays.spec import TensorSpec, packed, require_like, same_layout
 from cudnn_py.errors import BadParamError, NotSupportedError
 from cudnn_py.graph.core import GraphTensor, Strides, named_errors, result_spec, settings
 from cudnn_py.graph.nodes.pointwise import PointwiseNodes
-from cudnn_py.graph.structure import axis_order
+from cudnn_py.graph.structure import axis_order, with_rank
 
 Mode: TypeAlias = Literal["batch", "instance", "layer", "rms"]
 
@@ -59,9 +59,11 @@ def _statistics_shape(mode: str, x: tuple[int, ...], scale: tuple[int, ...]) -> 
 
 def _require_order(name: str, tensor: GraphTensor, x: GraphTensor) -> None:
     """Raise unless the tensor is packed with its axes in the order of x. cuDNN's heuristics do not compare layouts."""
-    wanted = packed(tensor.shape, tensor.dtype, axis_order(x.spec))
-    if not same_layout(tensor.spec, wanted):
-        raise BadParamError(f"{name} has strides {tensor.strides}, but needs {wanted.strides} to be packed like x")
+    spec = with_rank(tensor.spec, len(x.shape))
+    wanted = packed(spec.shape, spec.dtype, axis_order(x.spec))
+    if not same_layout(spec, wanted):
+        strides = wanted.strides[-len(tensor.shape) :]
+        raise BadParamError(f"{name} has strides {tensor.strides}, but needs {strides} to be packed like x")
 
 
 class NormNodes(PointwiseNodes):
@@ -81,7 +83,7 @@ class NormNodes(PointwiseNodes):
     ) -> GraphTensor:
         """Normalize x for inference, then apply `scale` and `bias`.
 
-        `scale` and `bias` have as many axes as x. For "layer" and "rms", the axes in which they are not 1 are
+        `scale` and `bias` broadcast against x. For "layer" and "rms", the axes in which they are not 1 are
         normalized. Batch norm also takes its `mean` and its `inv_std`, which already includes `eps`.
         """
         statistics = self._statistics(mode, x, scale, bias)
@@ -176,7 +178,8 @@ class NormNodes(PointwiseNodes):
         return NormGradients(dx, dscale, rest[0] if rest else None)
 
     def _statistics(self, mode: str, x: GraphTensor, scale: GraphTensor, bias: GraphTensor | None) -> TensorSpec:
-        shape = _statistics_shape(mode, self._own("x", x).shape, self._own("scale", scale).shape)
+        rank = len(self._own("x", x).shape)
+        shape = _statistics_shape(mode, x.shape, with_rank(self._own("scale", scale).spec, rank).shape)
         _require_order("scale", scale, x)
         if bias is not None:
             require_like("bias", self._own("bias", bias).spec, scale.spec, "scale")

@@ -71,12 +71,10 @@ def _options(mode: str, given: dict[str, Any]) -> dict[str, Any]:
 
 def _broadcast(tensors: Sequence[GraphTensor]) -> tuple[int, ...]:
     shapes = [tensor.shape for tensor in tensors]
-    listed = f"the operands have shapes {' and '.join(map(str, shapes))}"
-    if len(set(map(len, shapes))) > 1:
-        raise BadParamError(f"{listed}, but need the same number of axes; add axes of size 1")
-    if any(len({1, *sizes}) > 2 for sizes in zip(*shapes, strict=True)):
-        raise BadParamError(f"{listed}, which do not broadcast")
-    return tuple(map(max, zip(*shapes, strict=True)))
+    padded = [(1,) * (max(map(len, shapes)) - len(shape)) + shape for shape in shapes]
+    if any(len({1, *sizes}) > 2 for sizes in zip(*padded, strict=True)):
+        raise BadParamError(f"the operands have shapes {' and '.join(map(str, shapes))}, which do not broadcast")
+    return tuple(map(max, zip(*padded, strict=True)))
 
 
 class PointwiseNodes(GraphCore):
@@ -97,9 +95,9 @@ class PointwiseNodes(GraphCore):
     ) -> GraphTensor:
         """Apply a function to each element. `mode` is any `cudnnPointwiseMode_t`, by its name in lower case.
 
-        Operands broadcast, and all but one may be numbers. The "_bwd" modes take (dy, x), where x is the forward input,
-        and "binary_select" takes (if_true, if_false, mask). "gen_index" takes `axis`; relu takes `lower`, `upper` and
-        `slope`; elu takes `alpha`; softplus and swish take `beta`.
+        Operands broadcast as in NumPy, and all but one may be numbers. The "_bwd" modes take (dy, x), where x is the
+        forward input, and "binary_select" takes (if_true, if_false, mask). "gen_index" takes `axis`; relu takes
+        `lower`, `upper` and `slope`; elu takes `alpha`; softplus and swish take `beta`.
         """
         member = enums.known_member("mode", mode, c.cudnnPointwiseMode_t)
         mode = cast(PointwiseMode, enums.word(member))
@@ -112,8 +110,6 @@ class PointwiseNodes(GraphCore):
         shape = _broadcast(tensors)
         options = _options(mode, {"lower": lower, "upper": upper, "slope": slope, "alpha": alpha, "beta": beta})
         if mode == "gen_index":
-            if len(shape) < 3:
-                raise BadParamError(f"the operand has shape {shape}, but 'gen_index' needs 3 axes; add some of size 1")
             options["axis"] = _checks.integer("axis", axis, -len(shape), len(shape) - 1) % len(shape)
         elif axis is not None:
             raise BadParamError(f"axis is given, but only mode 'gen_index' takes it, and mode is {mode!r}")

@@ -124,14 +124,10 @@ class Pattern:
     def forward(self) -> Graph:
         g, rate, dtype = self.graph, self._settings.dropout, self._q.dtype
         scores = self._masked(self._scores(self._cache("k", _SWAP))[0])
-        top = g.reduce("max", scores, [3])
-        powers = g.pointwise("exp", g.pointwise("sub", scores, top))
-        total = g.reduce("add", powers, [3])
-        lse = g.pointwise("add", top, g.pointwise("log", total))  # part of the pattern even when it is not kept
+        is_fp8 = dtype.name in FP8
+        weights, lse = g.softmax(scores, lse=True, dtype="float32" if rate or is_fp8 else dtype)
         if "lse" in self._specs:
             self._output("lse", lse)
-        is_fp8 = dtype.name in FP8
-        weights = g.pointwise("div", powers, total, dtype=None if rate or is_fp8 else dtype)
         if rate:
             weights = self._times(g.pointwise("mul", weights, self._kept(scores.shape)), 1 / (1 - rate), dtype)
         if is_fp8:

@@ -79,6 +79,15 @@ TABLE = (
         route="Graph refuses it; give that axis its full size and a stride of 0, as ScaledDotProductAttention does",
     ),
     Fault(
+        name="sdpa-byte-mask",
+        condition="fused attention with a boolean input as the mask of binary_select, or its forward with any one-byte "
+        "input that varies along both queries and keys",
+        effect="the values are wrong, the kernel faults, or planning kills the process",
+        route="Graph refuses it; give the mask as int32, or as a bias. The operations turn masks into biases",
+        evidence="measured on an H200 with 9.19.0. Planning dies with 9.13.1 to 9.27, but not with 9.12 or 9.28.1",
+        versions=((9, 13), (9, 28, 0)),
+    ),
+    Fault(
         name="sdpa-decoding",
         condition="fused attention with one query for each sequence",
         effect="the output is corrupt",

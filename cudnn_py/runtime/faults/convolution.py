@@ -37,6 +37,14 @@ TABLE = (
         engines=(Engines(_FORWARD, (23,)),),
     ),
     Fault(
+        name="convolution-fused-layouts",
+        condition="pointwise nodes after a convolution, with a tensor in another order than channels-last, or one that "
+        "broadcasts along some but not all of the batch and the positions (for a filter, the channels and the taps)",
+        effect="the values are wrong, the kernel writes outside its arrays, or it faults",
+        route="Graph passes over them, which mostly leaves none. Expand the operand, or split the graph",
+        engines=tuple(Engines(f"fused {kind}", ("runtime_compilation",)) for kind in (_FORWARD, _DATA, _FILTER)),
+    ),
+    Fault(
         name="convolution-cublas",
         condition="a convolution or its gradients on the engines that call cuBLAS, where that is older than 13.6.1",
         effect="the kernel faults",

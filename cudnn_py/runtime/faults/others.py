@@ -201,6 +201,33 @@ TABLE = (
         evidence=REPORTED,
     ),
     Fault(
+        name="matmul-fp8-constants",
+        condition="a matmul of FP8 data whose result is multiplied by constants",
+        effect="the kernel makes an illegal access",
+        route="Graph passes over that engine. Scales that are inputs do not count as constants",
+        engines=(Engines("fused matmul", (0,)),),
+    ),
+    Fault(
+        name="matmul-narrowed-result",
+        condition="a matmul of float32 data whose result is stored in a half type",
+        effect="the kernel writes outside its workspace",
+        route="Graph passes over that engine",
+        engines=(Engines("matmul", (0,)),),
+    ),
+    Fault(
+        name="norm-backward-fused",
+        condition="a layer or RMS norm's gradient of x that only feeds other nodes",
+        effect="the kernel faults, or the launch is refused",
+        route="Graph refuses it; make that gradient an output, and go on in another graph",
+    ),
+    Fault(
+        name="resample-fused-input",
+        condition="pooling or upsampling of another node's result",
+        effect="the output is never written, or the kernel faults",
+        route="Graph refuses it; compute that result in a graph of its own",
+        evidence="measured on an H100 and an H200 with 9.19.0",
+    ),
+    Fault(
         name="pooling-lowest",
         condition="a max-pooling window that holds only -inf",
         effect="its result is the lowest finite number. The graph's engine also drops NaN",

@@ -1,0 +1,159 @@
+"""The inputs on which `Graph.build` tries a kernel, and what the outputs should then hold."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cudnn_py.arrays.spec import TensorSpec, byte_range, moving_axes
+from cudnn_py.graph.evaluation.evaluator import TooMuchWorkError
+from cudnn_py.graph.evaluation.expecting import Expectations, Expected
+from cudnn_py.graph.evaluation.matrices import places
+from cudnn_py.graph.evaluation.operands import Array, Box, key_of, whole
+from cudnn_py.graph.structure import Node, Structure
+
+_PERIOD = 8191  # a prime, so that no axis of a usual size meets the same values again
+_WHOLE, _BUDGET, _BOXES = 2**18, 2**21, 3
+_NUMBERS = np.array([1, 2, 3, -1, -2, -3])
+_RARELY_LARGE = np.outer([1, -1], 64 // np.arange(1, 65)).ravel()
+
+
+class Repeating:
+    """An input whose memory is `period`, over and over. It takes no room for its elements."""
+
+    def __init__(self, spec: TensorSpec, period: Any) -> None:
+        self.spec, self.period = spec, np.asarray(period).astype(spec.dtype)
+        self._numbers = self.period.astype(np.float64)
+        self._read: dict[Box, Array] = {}
+
+    def __getitem__(self, parts: tuple[slice, ...]) -> Array:
+        if (box := tuple(range(part.start, part.stop) for part in parts)) not in self._read:
+            self._read[box] = self._numbers[places(self.spec, box) % len(self.period)]
+        return self._read[box]
+
+
+class Sample(NamedTuple):
+    output: int
+    box: Box
+    expected: Expected
+
+
+class TrialData(NamedTuple):
+    inputs: dict[int, Repeating]
+    samples: list[Sample]
+
+
+def why_unchecked(graph: Structure) -> str | None:
+    """Say why no values can be expected of the graph, or return None."""
+    if graph.of_kind("rng"):
+        return "it draws random numbers"
+    if any(node.mode == "max" and "x" in _reads(node) for node in graph.of_kind("resample_bwd")):
+        return "its input y would have to be the maxima of x"
+    if graph.is_attention and any(tensor.spec.dtype.name.startswith("float8") for tensor in graph.tensors):
+        return "FP8 attention rounds its weights before it divides them by their sum"
+    steps = dict[int, int]()
+    for _, spec, _, _, offsets in graph.tensors:
+        reach = sum((size - 1) * stride for size, stride in zip(spec.shape[1:], spec.strides[1:], strict=True))
+        if offsets is not None and not reach < spec.strides[0] == steps.setdefault(offsets, spec.strides[0]):
+            return "no offsets would give its ragged tensors their full lengths"
+    return None
+
+
+def compared_outputs(graph: Structure) -> list[int]:
+    """List the outputs, but for those that attention's backward reads again: its engines use them as scratch."""
+    read = {index for node in graph.nodes for _, index in node.reads} if graph.kind == "attention backward" else ()
+    return [index for index in graph.used() if graph.tensors[index].role == "output" and index not in read]
+
+
+def choose(graph: Structure, scalars: Mapping[int, bytes]) -> TrialData:
+    """Take the first choice of numbers on which a wrong kernel would mostly show, or else the best."""
+    best, most = TrialData({}, []), -1.0
+    for numbers in _choices(graph):
+        inputs = _inputs(graph, numbers)
+        expectations = Expectations(graph, scalars, inputs)
+        samples = [sample for index in compared_outputs(graph) for sample in _samples(graph, index, expectations)]
+        share = min((sample.expected.share_telling() for sample in samples), default=1)
+        if share > most:
+            best, most = TrialData(inputs, samples), share
+        if share >= 0.5:
+            break
+    return best
+
+
+def _choices(graph: Structure) -> list[Array]:
+    """List the numbers to draw from. Positive ones suit roots, and fractions suit an exponential after a long sum."""
+    if graph.is_attention:
+        return [_NUMBERS / 2, _NUMBERS / 8]
+    takes_extremes = any(node.mode in ("min", "max", "amax") for node in graph.of_kind("reduction", "resample"))
+    return [_RARELY_LARGE] * takes_extremes + [_NUMBERS, abs(_NUMBERS), _NUMBERS / 8]
+
+
+def _reads(node: Node) -> dict[str, int]:
+    return {key_of(port): index for port, index in node.reads}
+
+
+def _inputs(graph: Structure, numbers: Array) -> dict[int, Repeating]:
+    generator, inputs = np.random.default_rng(0), {}
+    fixed = valid_indices(graph, generator)
+    for index in graph.used():
+        if (tensor := graph.tensors[index]).role == "input":
+            spec = tensor.spec
+            choices = {"b": [0, 1, 1], "u": range(4), "i": range(-3, 4) if spec.dtype.itemsize == 1 else range(4)}
+            count = min(byte_range(spec)[1] // spec.dtype.itemsize, _PERIOD)
+            period = generator.choice(np.asarray(choices.get(spec.dtype.kind, numbers)), count)
+            # A lone number is mostly a scale, and an engine may count on that being positive.
+            inputs[index] = Repeating(spec, fixed.get(index, abs(period) if spec.size == 1 else period))
+    return inputs
+
+
+def valid_indices(graph: Structure, generator: np.random.Generator) -> dict[int, Any]:
+    """Give a period for each input that a kernel uses to find memory. Every sequence gets its full length."""
+    found: dict[int, Any] = {}
+
+    def at_most(index: int, length: int) -> None:
+        found[index] = [min(length, *found.get(index, [length]))]
+
+    for node in graph.nodes:
+        reads = _reads(node)
+        specs = {key: graph.tensors[index].spec for key, index in reads.items()}
+        for name, (operand, axis) in {"m": ("a", -2), "n": ("b", -1), "k": ("a", -1)}.items():
+            if (port := f"gemm_{name}_override") in reads:
+                at_most(reads[port], specs[operand].shape[axis])
+        if node.kind == "paged_cache_load":
+            pages, _, _, size = specs["container"].shape
+            at_most(reads["sequence"], math.prod(graph.results(node)[0].spec.shape[2:]) // size)
+            found[reads["page_table"]] = generator.permutation(
+                min(pages, len(found.get(reads["page_table"], ())) or pages)
+            )
+        if "idx" in reads:
+            window = math.prod(size for size, _ in node.option("window_dims"))
+            found[reads["idx"]] = generator.integers(0, window, _PERIOD)
+    for tensor in graph.tensors:
+        if tensor.offsets is not None:
+            ((step, count),) = moving_axes(graph.tensors[tensor.offsets].spec)
+            found[tensor.offsets] = np.repeat(np.arange(count) * tensor.spec.strides[0], step)
+    return found
+
+
+def _samples(graph: Structure, index: int, expectations: Expectations) -> Iterator[Sample]:
+    """Cover a small output whole, and a large one at its first corner, at its last and in between."""
+    shape = graph.tensors[index].spec.shape
+    if math.prod(shape) <= _WHOLE:
+        with contextlib.suppress(TooMuchWorkError):
+            yield Sample(index, whole(shape), expectations.of(index, whole(shape), _BUDGET))
+            return
+    leading = 1 if graph.is_attention else 4
+    for sides in ((leading, 8, 32), (leading, 4, 16), (1, 1, 1)):  # as large as the budget allows
+        lengths = [*sides[:1] * len(shape), *sides[1:]][-len(shape) :]
+        with contextlib.suppress(TooMuchWorkError):
+            for share in np.linspace(0, 1, _BOXES):
+                room = [max(size - length, 0) for size, length in zip(shape, lengths, strict=True)]
+                box = tuple(
+                    range(at := round(share * own), at + size - own) for own, size in zip(room, shape, strict=True)
+                )
+                yield Sample(index, box, expectations.of(index, box, _BUDGET))
+            return

@@ -1,0 +1,50 @@
+"""The rules for the norms. Backward uses the statistics that it is given, whether or not they are those of x."""
+
+# mypy: warn-return-any=False
+
+from __future__ import annotations
+
+import math
+
+from cudnn_py.graph.evaluation.operands import Array, Box, Operands, cropped, widened
+from cudnn_py.graph.structure import with_rank
+
+
+def _normalized_axes(operands: Operands) -> tuple[int, ...]:
+    mode, rank = operands.node.mode, operands.specs["x"].ndim
+    if mode in ("batch", "instance"):
+        return (0,) * (mode == "batch") + tuple(range(2, rank))
+    scale = with_rank(operands.specs["scale"], rank).shape
+    return tuple(range(next(axis for axis, size in enumerate(scale) if size > 1), rank))
+
+
+def forward(operands: Operands, key: str, box: Box) -> Array:
+    axes, shape = _normalized_axes(operands), operands.specs["x"].shape
+    x = operands.read("x", rows := widened(box, shape, axes))
+    mean = x.mean(axes, keepdims=True) * (operands.node.mode != "rms")
+    variance = ((x - mean) ** 2).mean(axes, keepdims=True)
+    inv_std = (variance + operands.read("epsilon")) ** -0.5
+    if key == "y":
+        y = (cropped(x, rows, box) - mean) * inv_std * operands.read("scale", box)
+        return y + (operands.read("bias", box) if "bias" in operands.reads else 0)
+    if key in ("mean", "inv_variance"):
+        return mean if key == "mean" else inv_std
+    count, momentum = math.prod(shape[axis] for axis in axes), operands.read("exp_avg_factor")
+    latest = mean if key == "output_running_mean" else variance * count / (count - 1)
+    return (1 - momentum) * operands.read(key.replace("output", "input"), box) + momentum * latest
+
+
+def backward(operands: Operands, key: str, box: Box) -> Array:
+    shape, is_centred = operands.specs["x"].shape, operands.node.mode != "rms"
+    added = len(shape) - len(box)
+    axes = _normalized_axes(operands)
+    if key != "dx":
+        axes = tuple(axis for axis, size in enumerate(with_rank(operands.specs[key], len(shape)).shape) if size == 1)
+    rows = widened((range(1),) * added + box, shape, axes)
+    dy, inv_std = operands.read("dy", rows), operands.read("inv_variance", rows)
+    unit = (operands.read("x", rows) - (operands.read("mean", rows) if is_centred else 0)) * inv_std
+    if key != "dx":
+        return (dy * unit if key == "dscale" else dy).sum(axes, keepdims=True)[(0,) * added]
+    inner = dy * operands.read("scale", rows)
+    offset, slope = inner.mean(axes, keepdims=True) * is_centred, (inner * unit).mean(axes, keepdims=True)
+    return cropped(inv_std * (inner - offset - unit * slope), rows, box)
