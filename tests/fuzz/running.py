@@ -131,7 +131,7 @@ def _stray_bytes(array):
     return f"{len(places)} bytes outside {array.spec} were written, from {places[0]} to {places[-1]} after its start"
 
 
-def _context_is_broken():
+def context_is_broken():
     try:
         layouts.put(np.zeros(1), "packed").numpy()
     except dnn.CudnnError:
@@ -180,7 +180,7 @@ def _run_one_size(literal):
     except (dnn.NoDeviceError, dnn.UnsupportedDeviceError, dnn.LibraryError) as error:
         return {"outcome": CRASH, "findings": [(CRASH, "starting", str(error))], "fatal": True, "hopeless": True}
     except Exception as error:
-        stage, fatal = trial.stage if trial else "building", _context_is_broken()
+        stage, fatal = trial.stage if trial else "building", context_is_broken()
         if isinstance(error, dnn.CudnnError) and trial and not fatal:
             findings.append((BARE_STATUS if is_bare(error) else REFUSED, stage, f"{type(error).__name__}: {error}"))
         else:

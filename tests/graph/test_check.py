@@ -1,0 +1,206 @@
+"""The check in `Graph.build`: it passes what rounding explains, and catches a wrong kernel."""
+
+import logging
+
+import numpy as np
+import pytest
+
+import cudnn_py as dnn
+from cudnn_py.arrays.spec import packed_strides
+from cudnn_py.graph.compile import compiler, trial, trial_data
+from cudnn_py.graph.compile.search import Search
+from cudnn_py.graph.core import contents
+from cudnn_py.graph.evaluation.evaluator import Evaluator, converted
+from tests.fuzz.graphs.drawing import FAMILIES, Drawing
+from tests.graph import cases, wrong_fusions
+from tests.graph.bench import Bench
+from tests.helpers import captured
+
+gpu = pytest.mark.gpu
+
+
+class Rounding(Evaluator):
+    """Rounds each result to its declared type."""
+
+    def _stored(self, operands, index, values):
+        dtype = self.graph.tensors[index].spec.dtype
+        return converted(values, dtype) if dtype.kind in "biu" else values.astype(dtype).astype(float)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_rounded_values_pass_and_misplaced_ones_mostly_fail(family):
+    caught = []
+    for seed in range(2 if "attention" in family else 15):
+        graph, scalars = contents(Drawing(seed, family).graph)
+        if trial_data.why_unchecked(graph):
+            continue
+        inputs, samples = trial_data.choose(graph, scalars)
+        for output, box, expected in samples:
+            values = Rounding(graph, scalars, inputs).values(output, box)
+            assert expected.why_wrong(values) is None, seed
+            caught += [bool(expected.why_wrong(np.roll(values, 1)))] * (values.size > 1)
+    assert np.mean(caught) > 0.8
+
+
+def large(kind):
+    """A graph with 2^26 outputs."""
+    g = dnn.Graph()
+
+    def new(*shape, order=None):
+        return g.input(f"x{len(g._tensors)}", dnn.TensorSpec(shape, "float16", packed_strides(shape, order)))
+
+    last = (0, 2, 3, 1)
+    y = {
+        "pointwise": lambda: new(2**13, 2**13) * new(2**13) + 1,
+        "matmul": lambda: g.pointwise("gelu_fwd", new(2**13, 2**12) @ new(2**13, 2**12).mT + new(2**13)),
+        "convolution": lambda: g.convolution(new(1, 64, 1026, 1026, order=last), new(64, 64, 3, 3, order=last)),
+        "norm": lambda: g.norm("rms", new(4, 2**12, 2**12), new(2**12) + 1),
+        "attention": lambda: g.attention(*(new(4, 32, 2**12, 128) for _ in range(3))),
+    }[kind]()
+    assert y.spec.size == 2**26
+    g.output("y", y, dtype="float16")
+    return g
+
+
+LARGE = ["pointwise", "matmul", "convolution", "norm", "attention"]
+
+
+@pytest.mark.parametrize("kind", LARGE)
+def test_a_large_output_is_sampled_at_both_ends(kind):
+    graph, scalars = contents(large(kind))
+    first, _, last = trial_data.choose(graph, scalars).samples
+    assert not any(part.start for part in first.box)
+    assert tuple(part.stop for part in last.box) == graph.largest_output().shape
+    assert first.expected.share_telling() > 0.5 and first.expected.values.size >= 64
+
+
+@gpu
+@pytest.mark.parametrize("kind", LARGE)
+def test_a_large_graph_passes(kind, trials):
+    assert large(kind).build().output.size == 2**26 and trials[-1] is None
+
+
+@pytest.fixture
+def trials(monkeypatch):
+    """The verdicts of the trials from now on, which start from empty caches."""
+    verdicts, why_wrong = [], trial.Trial.why_wrong
+
+    def noted(self, kernel):
+        verdicts.append(why_wrong(self, kernel))
+        return verdicts[-1]
+
+    monkeypatch.setattr(trial.Trial, "why_wrong", noted)
+    monkeypatch.setattr(compiler.disk_cache, "current", lambda: None)
+    compiler.kernel_cache.clear()
+    yield verdicts
+    compiler.kernel_cache.clear()
+
+
+def pair(mode="add", rows=64):
+    b = Bench()
+    (x, xs), (y, ys) = b.normal((1, rows, 32), "float32"), b.normal((1, rows, 32), "float32")
+    b.expect(b.graph.pointwise(mode, x, y), xs + ys)
+    return b
+
+
+def plant(monkeypatch, other, then_its_own=False):
+    """Offer the real kernel of another graph, as engine 99."""
+    kernel, built = other.graph.build(check=False)._kernel, compiler._built
+    kernel.engine = dnn.Engine(99, (), frozenset(), 0)
+
+    def offered(*arguments):
+        yield kernel
+        yield from built(*arguments) if then_its_own else ()
+
+    monkeypatch.setattr(compiler, "_built", offered)
+
+
+@gpu
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        ({"mode": "sub"}, r"in y0, [\d,]+ of 2,048 values were wrong"),
+        ({"rows": 63}, "in y0, 32 elements were never written"),
+        ({"rows": 65}, "it wrote outside y0"),
+    ],
+)
+def test_a_planted_kernel_is_caught(monkeypatch, trials, other, message):
+    plant(monkeypatch, pair(**other))
+    with pytest.raises(dnn.NotSupportedError, match=f"no engine that is right.*\n.*99 failed the check: {message}"):
+        pair().graph.build()
+    assert pair().graph.is_supported() is False
+    assert pair().graph.build(check=False).engine.index == 99 and len(trials) == 2
+
+
+@gpu
+@pytest.mark.parametrize("autotune", [False, True])
+def test_the_next_engine_takes_a_wrong_ones_place(monkeypatch, trials, caplog, autotune):
+    plant(monkeypatch, pair("sub"), then_its_own=True)
+    with caplog.at_level(logging.INFO, "cudnn_py.check"):
+        pair().check(pair().graph.build(autotune=autotune))
+    assert trials[0] and trials[1] is None and "engine 99 is passed over" in caplog.text
+
+
+def test_the_refusal_says_how_to_split_the_graph(described):
+    search = Search(cases.make("matmul_bias_gelu").graph._structure(), described, compiler.Filters())
+    for index in {candidate.index for candidate in search.candidates()}:
+        search.pass_over(index, "it was wrong")
+    assert not list(search.candidates())
+    assert "build matmul(x0, x1) alone" in str(search.refusal())
+
+
+@gpu
+def test_the_verdict_is_kept_in_memory_and_on_disk(monkeypatch, trials, tmp_path):
+    store = compiler.disk_cache.Store(tmp_path / "kernels", 2**30, logging.WARNING)
+    monkeypatch.setattr(compiler.disk_cache, "current", lambda: store)
+    pair().graph.build(check=False)
+    assert not trials
+    for _ in range(2):
+        pair().graph.build()
+    compiler.kernel_cache.clear()
+    pair().check(pair().graph.build())
+    assert trials == [None] and store.hits == 1
+
+
+@gpu
+def test_operations_are_not_checked(trials):
+    x = dnn.TensorSpec((24, 136), "float16")
+    dnn.RMSNorm().plan(x)
+    assert len(compiler.kernel_cache) and not trials
+
+
+@gpu
+def test_a_full_gpu_gives_an_unchecked_plan_and_a_warning(monkeypatch, trials):
+    def no_room(*arguments):
+        raise dnn.OutOfMemoryError("GPU 0 has no room")
+
+    with monkeypatch.context() as patch, pytest.warns(RuntimeWarning, match="not checked, since GPU 0 has no room"):
+        patch.setattr(trial, "Memory", no_room)
+        plan = pair().graph.build()
+    pair().check(plan)
+    pair().graph.build()
+    assert trials == [None]
+
+
+@gpu
+@pytest.mark.parametrize("blocking", [False, True])
+def test_a_trial_does_not_spoil_a_capture(trials, blocking):
+    graph = pair().graph
+    kernel = graph.build()._kernel
+    with captured(lambda stream: trial.Trial(*contents(graph), 0).why_wrong(kernel), blocking):
+        assert trials == [None, None]
+
+
+# Some engine is right on these, and on 9.19 it is not always the first.
+_HAVE_A_RIGHT_ENGINE = ("int8_convolution", "fp8_matmul", "mixed_orders-matmul", "mixed_orders-pointwise")
+
+
+@gpu
+@pytest.mark.parametrize("name", wrong_fusions.WRONG_FUSIONS)
+def test_a_fusion_that_cudnn_gets_wrong_is_right_or_refused(name):
+    bench = wrong_fusions.make(name)
+    if name.startswith(_HAVE_A_RIGHT_ENGINE) or bench.graph.is_supported(**bench.options):
+        bench.check()
+    else:
+        with pytest.raises(dnn.NotSupportedError, match=r"failed the check|the fault '"):
+            bench.graph.build(**bench.options)
