@@ -11,7 +11,7 @@ import numpy as np
 import cudnn_ctypes as c
 from cudnn_py import _checks
 from cudnn_py.arrays.dtypes import FLOAT64, DType, as_dtype, cudnn_type
-from cudnn_py.arrays.spec import TensorSpec, packed, repeats_elements
+from cudnn_py.arrays.spec import TensorSpec, moving_axes, packed, repeats_elements
 from cudnn_py.arrays.view import ALIGNMENT, spec_of
 from cudnn_py.errors import BadParamError
 from cudnn_py.graph.structure import Inner, Node, Ports, Setting, Structure, TensorEntry, axis_order
@@ -135,6 +135,12 @@ class GraphCore:
         spec = _checked(self._fresh(name), TensorSpec(tensor.shape, dtype, strides))
         if repeats_elements(spec):
             raise BadParamError(f"strides is {spec.strides}, but an output of shape {spec.shape} would overlap itself")
+        views = {index for node in self._nodes if node.kind == "reshape" for _, index in node.reads + node.writes}
+        if self._position(tensor) in views and moving_axes(spec) != moving_axes(tensor.spec):
+            raise BadParamError(
+                f"strides is {spec.strides}, but a reshape or mT depends on the tensor's own; "
+                "pass it through pointwise('identity', ...)"
+            )
         self._tensors[self._position(tensor)] = TensorEntry(name, spec, "output", offsets=self._offsets(offsets, spec))
         self._outputs.append(self._position(tensor))
         return tensor

@@ -66,6 +66,7 @@ VALUES = {
     "m is float16, but must be int32": lambda g, x: g.matmul(x, x, m=x),
     r"m has shape \(1, 1, 1, 1\), but needs": lambda g, x: g.matmul(x, x, m=new(g, 1, 1, 1, 1, dtype="int32")),
     "nearest are 'relu_fwd'": lambda g, x: g.pointwise("relu_f", x),
+    "mT depends on the tensor's own": lambda g, x: g.output("y", (x * 2).mT, strides=x.strides),
     "each needs at least 2 axes": lambda g, x: x @ new(g, 4),
     "k has the size of q": lambda g, x: g.attention(x, new(g, 2, 8, 4, 8), x),
     "the result of score has shape": lambda g, x: g.attention(x, x, x, lambda s: g.reduce("max", s, -1)),

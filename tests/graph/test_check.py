@@ -42,6 +42,47 @@ def test_rounded_values_pass_and_misplaced_ones_mostly_fail(family):
     assert np.mean(caught) > 0.8
 
 
+def test_values_that_are_rounded_to_integers_may_be_off_by_one_but_not_zero():
+    g = dnn.Graph()
+    x, w = (g.input(name, dnn.TensorSpec((64, 64), "float16")) for name in "xw")
+    g.output("y", x @ w * 0.37, dtype="int8")
+    inputs, ((_, _, expected),) = trial_data.choose(*contents(g))
+    exact = inputs[0][0:64, 0:64] @ inputs[1][0:64, 0:64] * 0.37
+    assert expected.why_wrong(np.zeros((64, 64)))
+    assert not expected.why_wrong(np.trunc(exact)) and not expected.why_wrong(np.rint(exact))
+
+
+def test_a_length_that_only_a_comparison_reads_is_tried_in_full():
+    g = dnn.Graph()
+    q, k, v = (g.input(name, dnn.TensorSpec((1, 1, 24, 8), "float16")) for name in "qkv")
+    length = g.input("length", dnn.TensorSpec((1,), "int32"))
+
+    def score(s):
+        return g.pointwise("binary_select", s, -np.inf, g.pointwise("gen_index", s, axis=3) < length)
+
+    g.output("y", g.attention(q, k, v, score))
+    assert trial_data.choose(*contents(g)).inputs[3].period.tolist() == [24]
+
+
+@pytest.mark.parametrize(("dtype", "is_checked"), [("int32", False), ("int64", True)])
+def test_offsets_never_wrap(dtype, is_checked):
+    g = dnn.Graph()
+    offsets = g.input("offsets", dnn.TensorSpec((3, 1, 1), dtype))
+    g.output("y", -g.input("x", dnn.TensorSpec((2, 2**15, 2**15), "float16"), offsets=offsets))
+    assert (trial_data.why_unchecked(g._structure()) is None) == is_checked
+
+
+def test_what_takes_too_long_to_evaluate_gets_no_samples():
+    taps, chain = dnn.Graph(), dnn.Graph()
+    x, w = (taps.input(name, dnn.TensorSpec((1, 1, size), "float16")) for name, size in (("x", 160_000), ("w", 16_000)))
+    taps.output("y", taps.convolution(x, w))
+    x = chain.input("x", dnn.TensorSpec((8,), "float16"))
+    for _ in range(1000):
+        x = -x
+    chain.output("y", x)
+    assert trial_data.choose(*contents(taps)).samples == trial_data.choose(*contents(chain)).samples == []
+
+
 def large(kind):
     """A graph with 2^26 outputs."""
     g = dnn.Graph()

@@ -74,6 +74,13 @@ def test_a_reshape_follows_the_memory():
     assert np.array_equal(flat, x.transpose(1, 2, 0).reshape(4, 6)) and np.array_equal(turned, x.transpose(2, 0, 1))
 
 
+def test_heads_share_a_matrix_of_lower_rank():
+    b = Bench()
+    (x, xs), (w, ws) = b.normal((2, 4, 3, 5)), b.normal((2, 5, 6))
+    b.expect(x @ w, xs @ ws.repeat(2, 0))
+    check(b, 1e-12)
+
+
 def test_softmax_along_any_axis():
     b = Bench()
     x, xs = b.normal((3, 5, 4))

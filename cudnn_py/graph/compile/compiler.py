@@ -30,7 +30,7 @@ _TIMED_CONVOLUTIONS = 12  # nearly all are precompiled, and PyTorch times 10
 
 kernel_cache: Cache[Kernel] = Cache(256)
 
-_logger, _check_logger = logging.getLogger("cudnn_py.compile"), logging.getLogger("cudnn_py.check")
+_logger = logging.getLogger("cudnn_py.compile")
 
 
 @contextmanager
@@ -74,15 +74,13 @@ def _checked(
     from cudnn_py.graph.compile import trial, trial_data  # the operations never need NumPy's references
 
     if reason := trial_data.why_unchecked(graph):
-        _check_logger.info("a graph of %s is not checked: %s", graph.kind, reason)
+        trial.logger.info("a graph of %s is not checked: %s", graph.kind, reason)
         yield from kernels
         return
     own = trial.Trial(graph, scalars, device)
     for kernel in kernels:
         if reason := own.why_wrong(kernel):
-            _check_logger.info(
-                "engine %d is passed over for a graph of %s: %s", kernel.engine.index, graph.kind, reason
-            )
+            trial.logger.info("engine %d is passed over for a graph of %s: %s", kernel.engine.index, graph.kind, reason)
             search.pass_over(kernel.engine.index, reason)
         else:
             yield kernel

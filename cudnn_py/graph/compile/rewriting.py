@@ -71,7 +71,8 @@ def align_ranks(graph: Structure) -> Structure:
 def merge_rows(graph: Structure) -> Structure:
     """Give a layer or RMS norm one leading axis if its scale is computed, since cuDNN then assumes that it has one."""
     norms = [graph.operands(node) for node in graph.of_kind("norm_forward") if node.mode in ("layer", "rms")]
-    if len(norms) != 1 or norms[0][1].role == "input" or any(node.mode == "gen_index" for node in graph.nodes):
+    others = [node for node in graph.nodes if node.kind != "pointwise" or node.mode == "gen_index"]
+    if not len(norms) == len(others) == 1 or norms[0][1].role == "input":
         return graph
     x, scale = (tensor.spec for tensor in norms[0][:2])
     if (count := next(axis for axis, size in enumerate(scale.shape) if size > 1)) == 1:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 from collections.abc import Mapping
 
 import numpy as np
@@ -25,6 +26,8 @@ from cudnn_py.runtime.thread_state import state_of
 _BAND, _CHUNK = 2**16, 2**24
 _BLANK = 0xFD  # in every byte, it is a NaN that no kernel makes, or a number near the end of the type's range
 _NON_BLOCKING = 1
+
+logger = logging.getLogger("cudnn_py.check")
 
 
 @functools.cache
@@ -118,6 +121,10 @@ class Trial:
 
     def _compare(self, index: int, array: _Guarded) -> str | None:
         spec, samples = self._graph.tensors[index].spec, [own for own in self._data.samples if own.output == index]
+        if not samples:
+            logger.info(
+                "the values of %s are not checked: they take too long to compute", self._graph.tensors[index].name
+            )
         bits, width = np.dtype(f"u{spec.dtype.itemsize}"), spec.dtype.itemsize
         wanted = [places(spec, sample.box) for sample in samples]
         found, blanks = [np.empty(where.shape, bits) for where in wanted], 0

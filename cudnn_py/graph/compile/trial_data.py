@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cudnn_py.arrays.dtypes import INT32
 from cudnn_py.arrays.spec import TensorSpec, byte_range, moving_axes
 from cudnn_py.graph.evaluation.evaluator import TooMuchWorkError
 from cudnn_py.graph.evaluation.expecting import Expectations, Expected
@@ -58,7 +59,10 @@ def why_unchecked(graph: Structure) -> str | None:
     steps = dict[int, int]()
     for _, spec, _, _, offsets in graph.tensors:
         reach = sum((size - 1) * stride for size, stride in zip(spec.shape[1:], spec.strides[1:], strict=True))
-        if offsets is not None and not reach < spec.strides[0] == steps.setdefault(offsets, spec.strides[0]):
+        if offsets is None:
+            continue
+        fits = spec.shape[0] * spec.strides[0] <= np.iinfo(graph.tensors[offsets].spec.dtype).max
+        if not (fits and reach < spec.strides[0] == steps.setdefault(offsets, spec.strides[0])):
             return "no offsets would give its ragged tensors their full lengths"
     return None
 
@@ -113,6 +117,8 @@ def _inputs(graph: Structure, numbers: Array) -> dict[int, Repeating]:
 def valid_indices(graph: Structure, generator: np.random.Generator) -> dict[int, Any]:
     """Give a period for each input that a kernel uses to find memory. Every sequence gets its full length."""
     found: dict[int, Any] = {}
+    counters = (node for node in graph.nodes if node.mode == "gen_index")
+    counted = {node.writes[0][1]: graph.results(node)[0].spec.shape[node.option("axis")] for node in counters}
 
     def at_most(index: int, length: int) -> None:
         found[index] = [min(length, *found.get(index, [length]))]
@@ -123,6 +129,10 @@ def valid_indices(graph: Structure, generator: np.random.Generator) -> dict[int,
         for name, (operand, axis) in {"m": ("a", -2), "n": ("b", -1), "k": ("a", -1)}.items():
             if (port := f"gemm_{name}_override") in reads:
                 at_most(reads[port], specs[operand].shape[axis])
+        if node.mode in ("cmp_lt", "cmp_gt") and graph.is_attention:
+            position, length = [*reads.values()][:: 1 if node.mode == "cmp_lt" else -1]
+            if position in counted and graph.tensors[length].spec.dtype == INT32:
+                at_most(length, counted[position])
         if node.kind == "paged_cache_load":
             pages, _, _, size = specs["container"].shape
             at_most(reads["sequence"], math.prod(graph.results(node)[0].spec.shape[2:]) // size)
@@ -140,20 +150,23 @@ def valid_indices(graph: Structure, generator: np.random.Generator) -> dict[int,
 
 
 def _samples(graph: Structure, index: int, expectations: Expectations) -> Iterator[Sample]:
-    """Cover a small output whole, and a large one at its first corner, at its last and in between."""
+    """Cover a small output whole, and a large one at its first corner, at its last and in between.
+
+    The boxes are as large as the budget allows, and there are none if even a few elements exceed it.
+    """
     shape = graph.tensors[index].spec.shape
     if math.prod(shape) <= _WHOLE:
-        with contextlib.suppress(TooMuchWorkError):
+        with contextlib.suppress(TooMuchWorkError, RecursionError):
             yield Sample(index, whole(shape), expectations.of(index, whole(shape), _BUDGET))
             return
     leading = 1 if graph.is_attention else 4
-    for sides in ((leading, 8, 32), (leading, 4, 16), (1, 1, 1)):  # as large as the budget allows
+    for sides, budget in ((leading, 8, 32), _BUDGET), ((leading, 4, 16), _BUDGET), ((1, 1, 4), 3 * _BUDGET):
         lengths = [*sides[:1] * len(shape), *sides[1:]][-len(shape) :]
-        with contextlib.suppress(TooMuchWorkError):
+        with contextlib.suppress(TooMuchWorkError, RecursionError):
             for share in np.linspace(0, 1, _BOXES):
                 room = [max(size - length, 0) for size, length in zip(shape, lengths, strict=True)]
                 box = tuple(
                     range(at := round(share * own), at + size - own) for own, size in zip(room, shape, strict=True)
                 )
-                yield Sample(index, box, expectations.of(index, box, _BUDGET))
+                yield Sample(index, box, expectations.of(index, box, budget))
             return

@@ -16,6 +16,8 @@ from cudnn_py.graph.evaluation import matrices, norms, pointwise, windows
 from cudnn_py.graph.evaluation.operands import Array, Box, Operands, cropped, key_of, overlap, whole
 from cudnn_py.graph.structure import Structure
 
+_LEAST_COST = 2048  # Python's own work for one box takes as long as this many elements
+
 
 def _rng(operands: Operands, key: str, box: Box) -> NoReturn:
     raise NotSupportedError("only cuDNN's kernel knows the numbers that it draws; give them as an input instead")
@@ -67,24 +69,26 @@ class Evaluator:
         for held, values in self._known[index]:
             if overlap(held, box) == box:
                 return cropped(values, held, box)
-        shape = [*map(len, box)]
-        self.budget -= math.prod(shape)
-        if self.budget < 0:
-            raise TooMuchWorkError
+        self._spend(max(math.prod(shape := [*map(len, box)]), _LEAST_COST))
         if index in self._inputs:
-            values = self._inputs[index][tuple(slice(part.start, part.stop) for part in box)].astype(np.float64)
-        else:
-            node, key = self._makers[index]
-            operands = Operands(self.graph, node, self.values)
-            with np.errstate(all="ignore"):
-                try:
-                    computed = _RULES[node.kind](operands, key, box)
-                except NotSupportedError as error:
-                    _checks.attribute(error, self.graph.describe(node))
-                    raise
-                values = self._stored(operands, index, np.broadcast_to(np.asarray(computed, np.float64), shape))
+            parts = tuple(slice(part.start, part.stop) for part in box)
+            return np.asarray(self._inputs[index][parts], np.float64)
+        node, key = self._makers[index]
+        operands = Operands(self.graph, node, self.values, self._spend)
+        with np.errstate(all="ignore"):
+            try:
+                computed = _RULES[node.kind](operands, key, box)
+            except NotSupportedError as error:
+                _checks.attribute(error, self.graph.describe(node))
+                raise
+            values = self._stored(operands, index, np.broadcast_to(np.asarray(computed, np.float64), shape))
         self._known[index].append((box, values))
         return values
+
+    def _spend(self, elements: int) -> None:
+        self.budget -= elements
+        if self.budget < 0:
+            raise TooMuchWorkError
 
     def _stored(self, operands: Operands, index: int, values: Array) -> Array:
         """Convert a node's result. Only integers and booleans change, since floats keep float64's digits."""

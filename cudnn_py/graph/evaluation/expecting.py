@@ -104,7 +104,9 @@ class _Inexact(Evaluator):
         is_open = np.isnan(values) | _is_left_open(node, operands.seen, values)
         for dtype in {declared, self._types.get(index, declared)}:
             if dtype.kind in "iu":
-                is_open |= values != converted(values, dtype)
+                is_open |= (values < np.iinfo(dtype).min) | (values > np.iinfo(dtype).max)
+                if self._sign != 0:  # a kernel may round either way
+                    values = np.where(self._signs(values) < 0, np.floor(values), np.ceil(values))
             elif dtype.kind != "b":
                 is_open |= np.isfinite(values) & (abs(values) > float(ml_dtypes.finfo(dtype).max))
         if self._sign != 0 and declared.kind not in "biu" and not node.mode.startswith(("cmp_", "logical_", "gen_")):
@@ -120,8 +122,10 @@ class _Inexact(Evaluator):
             errors = np.where(values.astype(dtype).astype(np.float64) == values, 0, errors)
         elif node.mode not in ("exp", "div"):  # fast instructions have an absolute error too
             errors += 2**-13
-        sign = self._sign or self._generator.integers(0, 2, values.shape) * 2 - 1
-        return values + sign * np.where(np.isfinite(errors), errors, 0)
+        return values + self._signs(values) * np.where(np.isfinite(errors), errors, 0)  # type: ignore[no-any-return]
+
+    def _signs(self, values: Array) -> Any:
+        return self._sign or self._generator.integers(0, 2, values.shape) * 2 - 1
 
 
 def _is_left_open(node: Node, operands: list[Array], values: Array) -> Any:

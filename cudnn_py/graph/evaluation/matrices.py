@@ -10,15 +10,18 @@ from cudnn_py import reference
 from cudnn_py.arrays.spec import TensorSpec, byte_range, moving_axes
 from cudnn_py.errors import BadParamError
 from cudnn_py.graph.evaluation.operands import Array, Box, Operands, cropped, positions, whole
+from cudnn_py.graph.structure import with_rank
 
 
 def matmul(operands: Operands, key: str, box: Box) -> Array:
     *batch, rows, columns = box
-    inner, b_shape = range(operands.specs["a"].shape[-1]), operands.specs["b"].shape
+    inner, b_shape = range(operands.specs["a"].shape[-1]), with_rank(operands.specs["b"], len(box)).shape
     a = operands.read("a", (*batch, rows, inner))
-    if len(box) == len(b_shape) == 4 and 1 < b_shape[1] < (heads := operands.specs["c"].shape[1]):
+    if len(box) == 4 and 1 < b_shape[1] < (heads := operands.specs["c"].shape[1]):
         shared = np.asarray(batch[1]) // (heads // b_shape[1])
-        b = operands.read("b", (batch[0], range(shared[0], shared[-1] + 1), inner, columns))[:, shared - shared[0]]
+        b = operands.read("b", (batch[0], range(shared[0], shared[-1] + 1), inner, columns)).take(
+            shared - shared[0], -3
+        )
     else:
         b = operands.read("b", (*batch, inner, columns))
 

@@ -57,10 +57,16 @@ def key_of(port: str) -> str:
 
 
 class Operands:
-    """Reads one node's operands by their short names. `values` gives a box of the tensor at a position."""
+    """Reads one node's operands by their short names.
 
-    def __init__(self, graph: Structure, node: Node, values: Callable[[int, Box], Array]) -> None:
-        self.node, self._values = node, values
+    `values` gives a box of the tensor at a position. A rule that passes over its elements many times first tells
+    `spend` how many that makes.
+    """
+
+    def __init__(
+        self, graph: Structure, node: Node, values: Callable[[int, Box], Array], spend: Callable[[int], None]
+    ) -> None:
+        self.node, self._values, self.spend = node, values, spend
         self.reads = {key_of(port): index for port, index in node.reads}
         self.specs: dict[str, TensorSpec] = {
             key_of(port): graph.tensors[index].spec for port, index in node.writes + node.reads

@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,8 +12,9 @@ import numpy as np
 
 from cudnn_py import reference
 from cudnn_py.errors import NotSupportedError
-from cudnn_py.graph.evaluation.operands import Array, Box, Operands, reframed, whole, widened
+from cudnn_py.graph.evaluation.operands import Array, Box, Operands, reframed, whole
 
+_COST_OF_A_TAP = 4096  # in elements
 _DOUBLING = ((2, 1), (1, 2), (1, 2), (1, 1))  # the window, the stride and the padding, as fractions
 
 
@@ -43,22 +45,32 @@ def convolution(operands: Operands, key: str, box: Box) -> Array:
     dilation, stride, groups = node.option("dilations"), node.option("filter_strides"), x[1] // w[1]
     span = [gap * (size - 1) + 1 for gap, size in zip(dilation, w[2:], strict=True)]
     windows, taps = _Windows(span, stride, node.option("pre_paddings")), whole(w[2:])
-    options: dict[str, Any] = {"stride": stride, "dilation": dilation, "groups": groups}
-    held = box if groups == 1 else widened(box, specs[key].shape, (0, 1) if key == "dw" else (1,))
+    inputs, outputs = _channels(key, box, groups, w)
+    own = inputs if groups == 1 else range(w[1])  # the filters' channels
+    options: dict[str, Any] = {"stride": stride, "dilation": dilation, "groups": len(inputs) // len(own)}
+    batch = range(x[0]) if key == "dw" else box[0]
+    results = box[2:] if key == "y" else windows.meeting(box[2:], y[2:]) if key == "dx" else whole(y[2:])
+    covered, count = windows.covered_by(results), math.prod(map(len, (batch, *results)))
+    operands.spend(math.prod(w[2:]) * (_COST_OF_A_TAP + count * (len(inputs) + len(outputs)) // 8))
     if key == "y":
-        image = operands.read_padded("x", (box[0], range(x[1]), *windows.covered_by(box[2:])))
-        values = reference.convolution(image, operands.read("w", (held[1], range(w[1]), *taps)), **options)
-    elif key == "dx":
-        met = windows.meeting(box[2:], y[2:])
-        weights = operands.read("w", (range(w[0]), held[1], *taps) if groups == 1 else None)
-        values = reference.convolution_transpose(operands.read("dy", (box[0], range(y[1]), *met)), weights, **options)
-        held = (*held[:2], *windows.covered_by(met))
-    else:
-        channels, held = held[1] if groups == 1 else range(x[1]), (*held[:2], *taps)
-        image = operands.read_padded("x", (range(x[0]), channels, *windows.covered_by(whole(y[2:]))))
-        dy = operands.read("dy", (range(y[0]), held[0], *whole(y[2:])))
-        values = reference.convolution_backward(dy, image, np.zeros([*map(len, held)]), **options).weight
-    return reframed(values, held, box)
+        image, weights = operands.read_padded("x", (batch, inputs, *covered)), operands.read("w", (outputs, own, *taps))
+        return reframed(reference.convolution(image, weights, **options), (batch, outputs, *results), box)
+    dy = operands.read("dy", (batch, outputs, *results))
+    if key == "dx":
+        values = reference.convolution_transpose(dy, operands.read("w", (outputs, own, *taps)), **options)
+        return reframed(values, (batch, inputs, *covered), box)
+    image, held = operands.read_padded("x", (batch, inputs, *covered)), (outputs, own, *taps)
+    return reframed(reference.convolution_backward(dy, image, np.zeros([*map(len, held)]), **options).weight, held, box)
+
+
+def _channels(key: str, box: Box, groups: int, w: Sequence[int]) -> tuple[range, range]:
+    """Find the channels of x and of y that the box needs. With groups, those of each group that it meets."""
+    if groups == 1:
+        return {"y": (range(w[1]), box[1]), "dx": (box[1], range(w[0])), "dw": (box[1], box[0])}[key]
+    sizes = w[1], w[0] // groups
+    part, size = box[0 if key == "dw" else 1], sizes[0 if key == "dx" else 1]
+    first, stop = part.start // size, part[-1] // size + 1
+    return range(first * sizes[0], stop * sizes[0]), range(first * sizes[1], stop * sizes[1])
 
 
 def resample(operands: Operands, key: str, box: Box) -> Array:
@@ -73,6 +85,7 @@ def resample(operands: Operands, key: str, box: Box) -> Array:
     covered = (*box[:2], *windows.covered_by(results))
     options: dict[str, Any] = {"kernel_size": windows.span, "stride": windows.stride}
     options["mode"] = "max" if node.mode == "max" else "avg"
+    operands.spend(math.prod(map(len, (*box[:2], *results))) * math.prod(windows.span))
     shares: Any = 1  # of each window, that count
     if node.mode == "avg_exclude_padding":
         sizes = operands.specs["dx" if key == "dx" else "x"].shape[2:]
