@@ -8,9 +8,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from cudnn_py import _checks
-from cudnn_py.runtime.faults import attention, convolution, others
+from cudnn_py.runtime.faults import (  # noqa: F401  (each adds its rows)
+    attention,
+    attention_reported,
+    convolution,
+    ctc,
+    fixed_function,
+    fusions,
+    multi_head_attention,
+    nodes,
+    pointwise,
+)
+from cudnn_py.runtime.faults.fault import ROWS
 
-TABLE = sorted((*attention.TABLE, *convolution.TABLE, *others.TABLE), key=lambda fault: fault.name)
+TABLE = sorted(ROWS, key=lambda fault: fault.name)
 FAULTS = {fault.name: fault for fault in TABLE}
 
 

@@ -1,15 +1,17 @@
-"""One row of the table of faults."""
+"""One row of the table of faults, and the decorator that adds it with its reproducer."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from cudnn_py import _foreign
 from cudnn_py.errors import NotSupportedError
 
 Bounds: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
+Lab: TypeAlias = Any
+"""What a reproducer works with. tests/faults/lab.py defines it, since this layer cannot import the ones above."""
 LATER = (99, 9)
 """The upper bound of a range that has no known end."""
 
@@ -55,10 +57,16 @@ class Fault:
     """The lowest and highest compute capability that have it."""
     engines: tuple[Engines, ...] = ()
     """Where other engines are right, the ones to pass over."""
+    is_in_planning: bool = False
+    """Whether it shows in planning for a described GPU, so that its reproducer needs no real one."""
 
     def applies(self, version: Sequence[int], compute_capability: Sequence[int] | None = None) -> bool:
         is_affected = _between(version, self.versions) and tuple(version) != self.spared
-        return is_affected and _between(compute_capability, self.capabilities)
+        return is_affected and self.is_on(compute_capability)
+
+    def is_on(self, compute_capability: Sequence[int] | None) -> bool:
+        """Whether some release has it on such a GPU."""
+        return _between(compute_capability, self.capabilities)
 
     def engines_for(self, graph: str, version: Sequence[int]) -> Engines | None:
         """The faulty engines for that kind of graph, or None if the fault is not pinned to some."""
@@ -69,6 +77,15 @@ class Fault:
             f"{subject} meets the fault {self.name!r} of cuDNN {_foreign.dotted(version)}. "
             f"For {self.condition}, {self.effect}.\n  {self.route}"
         )
+
+
+ROWS: dict[Fault, Callable[[Lab], None]] = {}
+"""Each fault with its reproducer, which provokes it once `applies` denies it, and returns only if cuDNN was right."""
+
+
+def row(**fields: Any) -> Callable[[Callable[[Lab], None]], None]:
+    """Add a `Fault` with these fields to the table. The function that this decorates is its reproducer."""
+    return lambda reproducer: ROWS.__setitem__(Fault(**fields), reproducer)
 
 
 def _between(value: Sequence[int] | None, bounds: Bounds | None) -> bool:

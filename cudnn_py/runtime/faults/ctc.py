@@ -1,0 +1,71 @@
+"""The faults of the fixed-function CTC loss."""
+
+from cudnn_py.runtime.faults.fault import ON_H100, REPORTED, Lab, row
+
+
+@row(
+    name="ctc-certain",
+    condition="a CTC sample whose labels have a probability that rounds to 1",
+    effect="the gradient of the likeliest class is 1 in place of 0",
+    route="CTCLoss caps the gradient at the loss, which a true one never exceeds. "
+    "CTCLossDescriptor cannot see the values, and leaves that to the caller",
+    evidence=ON_H100,
+)
+def _(lab: Lab) -> None:
+    raise NotImplementedError
+
+
+@row(
+    name="ctc-drift",
+    condition="a CTC sample with many steps or a large loss",
+    effect="float32's roundings build up in the gradient: 0.1% at 1,000 steps, and 2.6% if the scores are equal",
+    route="CTCLoss normalizes each step, and runs its float64 recursion if too much is left. "
+    "CTCLossDescriptor cannot see the values, and leaves that to the caller",
+)
+def _(lab: Lab) -> None:
+    raise NotImplementedError
+
+
+@row(
+    name="ctc-empty-target",
+    condition="a CTC sample without labels",
+    effect="its loss and gradient are wrong",
+    route="CTCLoss computes that sample on its unfused route",
+    evidence=REPORTED,
+)
+def _(lab: Lab) -> None:
+    raise NotImplementedError
+
+
+@row(
+    name="ctc-impossible",
+    condition="a CTC sample with too few steps for its labels",
+    effect="its loss is 0, and with more labels than steps the kernel goes out of bounds",
+    route="CTCLoss gives inf, and never passes the second case to cuDNN",
+    evidence=REPORTED,
+)
+def _(lab: Lab) -> None:
+    raise NotImplementedError
+
+
+@row(
+    name="ctc-non-deterministic",
+    condition="the non-deterministic CTC algorithm on confident predictions",
+    effect="the gradient is NaN",
+    route="CTCLoss and CTCLossDescriptor use the deterministic one",
+    evidence=REPORTED,
+)
+def _(lab: Lab) -> None:
+    raise NotImplementedError
+
+
+@row(
+    name="ctc-underflow",
+    condition="a CTC sample whose alignments need a probability below about e^-87",
+    effect="those alignments are left out, so the loss is too large or inf, and the gradient is wrong",
+    route="CTCLoss reads back whether that can have mattered, and then runs its float64 recursion, as it always "
+    "does in a captured graph. CTCLossDescriptor cannot see the values, and leaves that to the caller",
+    evidence=ON_H100,
+)
+def _(lab: Lab) -> None:
+    raise NotImplementedError
