@@ -69,8 +69,8 @@ class Graph(AttentionNodes, ConvolutionNodes, NormNodes, ResampleNodes, RngNodes
 
         For a described GPU, the answer is None if only the real one can tell.
         """
-        graph, filters = self._structure(), Filters.checked(deterministic, allow_tf32, max_workspace, exclude)
-        filters = filters._replace(check=_checks.flag("check", check))
+        graph = self._structure()
+        filters = Filters.checked(deterministic, allow_tf32, max_workspace, exclude, check=check)
         if isinstance(device, DeviceDescription):
             as_descriptor(device)  # a cuDNN that cannot read descriptions must raise, rather than answer False
         try:
@@ -135,8 +135,8 @@ class Graph(AttentionNodes, ConvolutionNodes, NormNodes, ResampleNodes, RngNodes
         """
         if isinstance(device, DeviceDescription):
             raise TypeError("device is a description, but building needs a real GPU; is_supported() takes descriptions")
-        graph, filters = self._structure(), Filters.checked(deterministic, allow_tf32, max_workspace, exclude, engine)
-        autotune, filters = _checks.flag("autotune", autotune), filters._replace(check=_checks.flag("check", check))
+        graph, autotune = self._structure(), _checks.flag("autotune", autotune)
+        filters = Filters.checked(deterministic, allow_tf32, max_workspace, exclude, engine, check)
         _require_fit(graph, device)
         return GraphPlan(graph, self._constants(), self._outputs, cuda.resolve_device(device), filters, None, autotune)
 

@@ -55,7 +55,13 @@ class Filters(NamedTuple):
 
     @classmethod
     def checked(
-        cls, deterministic: object, allow_tf32: object, max_workspace: object, exclude: object, engine: object = None
+        cls,
+        deterministic: object,
+        allow_tf32: object,
+        max_workspace: object,
+        exclude: object,
+        engine: object = None,
+        check: object = False,
     ) -> Filters:
         """Check the arguments of a public method, and make filters of them."""
         index = engine.index if isinstance(engine, Engine) else engine
@@ -66,6 +72,7 @@ class Filters(NamedTuple):
             tuple(map(_note, _checks.sequence("exclude", exclude))),
             None if index is None else _checks.integer("engine", index),
             engine.knobs if isinstance(engine, Engine) else None,
+            check=_checks.flag("check", check),
         )
 
 

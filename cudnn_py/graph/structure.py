@@ -90,6 +90,19 @@ class Structure(NamedTuple):
         offsets = [offsets for index in ported if (offsets := self.tensors[index].offsets) is not None]
         return list(dict.fromkeys(offsets + ported))
 
+    def in_memory(self) -> dict[int, TensorEntry]:
+        """Give the inputs and outputs that cuDNN is given, by position."""
+        return {index: self.tensors[index] for index in self.used() if self.tensors[index].role in ("input", "output")}
+
+    def after(self, start: Node) -> list[Node]:
+        """List the nodes that depend on this one."""
+        reached, found = {index for _, index in start.writes}, []
+        for node in self.nodes:
+            if any(index in reached for _, index in node.reads):
+                reached |= {index for _, index in node.writes}
+                found.append(node)
+        return found
+
     def operands(self, node: Node) -> list[TensorEntry]:
         return [self.tensors[index] for _, index in node.reads]
 

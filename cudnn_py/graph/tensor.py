@@ -81,7 +81,8 @@ class GraphTensor:
     __truediv__, __rtruediv__ = _binary("div"), _binary("div", True)
     __pow__, __rpow__ = _binary("pow"), _binary("pow", True)
     __lt__, __le__, __gt__, __ge__ = _binary("cmp_lt"), _binary("cmp_le"), _binary("cmp_gt"), _binary("cmp_ge")
-    __and__, __or__ = _binary("logical_and"), _binary("logical_or")
+    __and__, __rand__ = _binary("logical_and"), _binary("logical_and", True)
+    __or__, __ror__ = _binary("logical_or"), _binary("logical_or", True)
     __neg__, __abs__, __invert__ = _unary("neg"), _unary("abs"), _unary("logical_not")
 
     def __matmul__(self, other: GraphTensor) -> GraphTensor:

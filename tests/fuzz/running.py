@@ -90,6 +90,7 @@ class _Trial:
         """A ReLU has no slope where an engine has spread NaN to, so no gradient is sent there, as at its kink."""
         case, not_finite = self.case, NOT_FINITE.get(self.literal.get("values"))
         if not_finite is not None and getattr(case.op, "activation", None) in ("relu", "leaky_relu"):
+            y = y[0] if isinstance(y, tuple) else y
             case.dy[np.isnan(y._elements(y.block.numpy()).astype("float64"))] = 0
             self.judge = Judge(case, not_finite)
 

@@ -52,6 +52,19 @@ def test_values_that_are_rounded_to_integers_may_be_off_by_one_but_not_zero():
     assert not expected.why_wrong(np.trunc(exact)) and not expected.why_wrong(np.rint(exact))
 
 
+@pytest.mark.parametrize("inner", [16, 4096])
+def test_a_wrong_term_shows_beside_a_long_sum(inner):
+    g = dnn.Graph()
+    x, w, bias = (g.input(f"x{len(s)}", dnn.TensorSpec(s, "float16")) for s in ((2, 8, inner), (inner, 16), (16,)))
+    y = x @ w + bias
+    g.output("y", y + g.pointwise("gen_index", y, axis=0) * 0.125)
+    inputs, ((_, _, expected),) = trial_data.choose(*contents(g))
+    product, biases = inputs[0][0:2, 0:8, 0:inner] @ inputs[1][0:inner, 0:16], inputs[2][(slice(0, 16),)]
+    indices = np.indices(product.shape)[0] / 8
+    assert not expected.why_wrong(product + biases + indices)
+    assert expected.why_wrong(product + biases) and expected.why_wrong(product + np.roll(biases, 1) + indices)
+
+
 def test_a_length_that_only_a_comparison_reads_is_tried_in_full():
     g = dnn.Graph()
     q, k, v = (g.input(name, dnn.TensorSpec((1, 1, 24, 8), "float16")) for name in "qkv")

@@ -5,7 +5,7 @@ import pytest
 from cudnn_py.graph.core import contents
 from cudnn_py.graph.evaluation.evaluator import _RULES
 from tests.fuzz.graphs import running
-from tests.fuzz.graphs.drawing import FAMILIES, Drawing
+from tests.fuzz.graphs.drawing import FAMILIES, Drawing, family_of
 from tests.fuzz.outcomes import RIGHT, WRONG
 from tests.graph import cases
 
@@ -17,6 +17,7 @@ def test_every_kind_of_node_is_drawn():
 
 def test_a_seed_replays():
     assert repr(Drawing(7).graph) == repr(Drawing(7).graph) != repr(Drawing(8).graph)
+    assert all(family_of(seed) == Drawing(seed).family for seed in range(20))
 
 
 @pytest.mark.gpu

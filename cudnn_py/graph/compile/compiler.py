@@ -87,13 +87,13 @@ def _checked(
 
 
 def _for_timing(kernel: Kernel, graph: Structure, scalars: Mapping[int, bytes], device: int) -> Plan:
-    real = [index for index in graph.used() if graph.tensors[index].role in ("input", "output")]
+    real = graph.in_memory()
 
     def record(recorder: Recorder, regions: Mapping[str, Any]) -> None:
         kernel.record(recorder, {index: regions[str(index)] for index in real}, scalars)
 
     reads, writes = (
-        {str(index): graph.tensors[index].spec for index in real if graph.tensors[index].role == role}
+        {str(index): tensor.spec for index, tensor in real.items() if tensor.role == role}
         for role in ("input", "output")
     )
     return Plan("Graph", "timing", device, Signature(reads, writes, {}), record)

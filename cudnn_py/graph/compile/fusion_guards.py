@@ -11,12 +11,10 @@ from cudnn_py.graph.structure import Node, Structure, TensorEntry
 
 def _in_memory_after(graph: Structure, start: Node) -> list[TensorEntry]:
     """List the inputs, constants and outputs of the pointwise nodes that the node's result reaches."""
-    reached, found = {index for _, index in start.writes}, []
-    for node in graph.of_kind("pointwise"):
-        if any(index in reached for _, index in node.reads):
-            reached |= {index for _, index in node.writes}
-            found += graph.operands(node) + graph.results(node)
-    return [tensor for tensor in found if tensor.role != "virtual"]
+    nodes = (node for node in graph.after(start) if node.kind == "pointwise")
+    return [
+        tensor for node in nodes for tensor in graph.operands(node) + graph.results(node) if tensor.role != "virtual"
+    ]
 
 
 def _is_channels_last(spec: TensorSpec) -> bool:
@@ -55,5 +53,7 @@ CONDITIONS: dict[str, Callable[[Structure, Node], bool]] = {
     "norm-backward-fused": lambda graph, node: (
         node.kind == "norm_backward" and node.mode in ("layer", "rms") and graph.results(node)[0].role == "virtual"
     ),
-    "resample-fused-input": lambda graph, node: node.kind == "resample_fwd" and graph.operands(node)[0].role != "input",
+    "resample-fused-input": lambda graph, node: (
+        node.kind.startswith("resample") and graph.operands(node)[0].role != "input"
+    ),
 }

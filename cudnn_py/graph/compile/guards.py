@@ -9,7 +9,7 @@ from cudnn_py import loader
 from cudnn_py.arrays.dtypes import FLOAT32
 from cudnn_py.arrays.spec import TensorSpec, moving_axes
 from cudnn_py.graph.compile import attention_guards, fusion_guards
-from cudnn_py.graph.structure import Node, Setting, Structure
+from cudnn_py.graph.structure import Node, Structure
 from cudnn_py.loader import names
 from cudnn_py.runtime.faults import FAULTS
 from cudnn_py.runtime.faults.convolution import SOUND_CUBLAS
@@ -53,15 +53,15 @@ def _convolution_on_old_cublas(graph: Structure, node: Node) -> bool:
     return graph.kind.startswith("convolution") and cublas_version() < SOUND_CUBLAS
 
 
-def _relus(graph: Structure) -> list[tuple[Setting, ...]]:
-    return [node.inner.settings for node in graph.nodes if node.inner and node.mode == "relu_fwd"]
+def _relus(graph: Structure) -> list[Node]:
+    return [node for node in graph.nodes if node.mode == "relu_fwd"]
 
 
 def _minus_infinity(graph: Structure, node: Node) -> bool:
     """Whether a float16 convolution meets "convolution-minus-infinity". Before a plain ReLU it does not: 0 is right."""
     if not graph.kind.endswith(node.kind) or node.kind != "convolution_forward":
         return False
-    clips = any(not any("lower" in option.attribute and option.value for option in relu) for relu in _relus(graph))
+    clips = any(not (relu.option("lower_clip") or relu.option("slope")) for relu in _relus(graph))
     return graph.operands(node)[0].spec.dtype.name == "float16" and not clips
 
 
@@ -132,13 +132,11 @@ def _long_rows(graph: Structure, node: Node) -> bool:
 def _rough_tanh(graph: Structure, node: Node) -> bool:
     if node.kind != "pointwise" or "tanh" not in node.mode:
         return False
-    tensors = (graph.tensors[index] for index in graph.used())
-    return all(tensor.spec.dtype == FLOAT32 for tensor in tensors if tensor.role in ("input", "output"))
+    return all(tensor.spec.dtype == FLOAT32 for tensor in graph.in_memory().values())
 
 
 def _steep_relu(graph: Structure, node: Node) -> bool:
-    options = node.inner.settings if node.inner and node.mode == "relu_fwd" else ()
-    return any(option.attribute.endswith("slope") and option.value > 1 for option in options)
+    return node.mode == "relu_fwd" and bool(node.option("slope", 0) > 1)
 
 
 _ON_NODES: dict[str, Callable[[Structure, Node], bool]] = {

@@ -70,7 +70,7 @@ def _limits(graph: Structure, node: Node) -> Iterator[str]:
     if node.kind == "matmul" and specs[0].ndim != 3:
         yield "outside attention, a matmul has at most 3 axes, (batch, rows, columns)"
     if node.kind == "pointwise" and not product:
-        if node.inner and ("pointwise_math_prec", "CUDNN_DATA_INT32", None) in node.inner.settings:
+        if node.option("math_prec") == "CUDNN_DATA_INT32":
             yield "int32 arithmetic needs a matmul before it; compute_dtype='float32' is exact up to 2**24"
         if any(spec.ndim > 3 and spec.shape[1] > 1 and spec.strides[1] != 1 for spec in specs):
             yield "pointwise nodes need channels-last strides, or axes that merge into 3"

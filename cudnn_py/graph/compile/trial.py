@@ -83,7 +83,7 @@ class Trial:
 
     def _try(self, kernel: Kernel) -> str | None:
         graph, device = self._graph, self._device
-        tensors = {i: graph.tensors[i] for i in graph.used() if graph.tensors[i].role in ("input", "output")}
+        tensors = graph.in_memory()
         regions = {
             index: Region(slot, name=tensor.name, spec=tensor.spec, slot_alignment=ALIGNMENT)
             for slot, (index, tensor) in enumerate(tensors.items(), FIRST_ARRAY)

@@ -14,8 +14,8 @@ from cudnn_py.arrays.spec import TensorSpec, byte_range, moving_axes
 from cudnn_py.graph.evaluation.evaluator import TooMuchWorkError
 from cudnn_py.graph.evaluation.expecting import Expectations, Expected
 from cudnn_py.graph.evaluation.matrices import places
-from cudnn_py.graph.evaluation.operands import Array, Box, key_of, whole
-from cudnn_py.graph.structure import Node, Structure
+from cudnn_py.graph.evaluation.operands import Array, Box, reads_of, whole
+from cudnn_py.graph.structure import Structure
 
 _PERIOD = 8191  # a prime, so that no axis of a usual size meets the same values again
 _WHOLE, _BUDGET, _BOXES = 2**18, 2**21, 3
@@ -52,7 +52,7 @@ def why_unchecked(graph: Structure) -> str | None:
     """Say why no values can be expected of the graph, or return None."""
     if graph.of_kind("rng"):
         return "it draws random numbers"
-    if any(node.mode == "max" and "x" in _reads(node) for node in graph.of_kind("resample_bwd")):
+    if any(node.mode == "max" and "x" in reads_of(node) for node in graph.of_kind("resample_bwd")):
         return "its input y would have to be the maxima of x"
     if graph.is_attention and any(tensor.spec.dtype.name.startswith("float8") for tensor in graph.tensors):
         return "FP8 attention rounds its weights before it divides them by their sum"
@@ -96,19 +96,36 @@ def _choices(graph: Structure) -> list[Array]:
     return [_RARELY_LARGE] * takes_extremes + [_NUMBERS, abs(_NUMBERS), _NUMBERS / 8]
 
 
-def _reads(node: Node) -> dict[str, int]:
-    return {key_of(port): index for port, index in node.reads}
+def _scales(graph: Structure) -> dict[int, float]:
+    """Choose powers of two for a product's inputs, so that a long sum does not drown a bias or an index after it."""
+    scales: dict[int, float] = {}
+    if graph.is_attention or any(t.role == "output" and t.spec.dtype.kind in "iu" for t in graph.tensors):
+        return scales  # attention has its own scale, and integers would round small results away
+    for node in graph.of_kind("matmul", "convolution"):
+        first, second, result = (tensor.spec for tensor in (*graph.operands(node)[:2], *graph.results(node)))
+        if node.kind == "matmul":
+            terms = first.shape[-1]
+        elif node.kind.endswith("filter"):
+            terms = first.size // result.shape[0]
+        else:
+            terms = second.size // result.shape[1]
+        sources = {index for _, index in node.reads[:2]}
+        for earlier in reversed(graph.nodes):
+            if earlier.writes[0][1] in sources:
+                sources.add(earlier.reads[0][1])
+        scales |= dict.fromkeys(sources, 2.0 ** -round(math.log2(4 * max(terms, 1)) / 4))
+    return scales
 
 
 def _inputs(graph: Structure, numbers: Array) -> dict[int, Repeating]:
     generator, inputs = np.random.default_rng(0), {}
-    fixed = valid_indices(graph, generator)
+    fixed, scales = valid_indices(graph, generator), _scales(graph)
     for index in graph.used():
         if (tensor := graph.tensors[index]).role == "input":
             spec = tensor.spec
             choices = {"b": [0, 1, 1], "u": range(4), "i": range(-3, 4) if spec.dtype.itemsize == 1 else range(4)}
             count = min(byte_range(spec)[1] // spec.dtype.itemsize, _PERIOD)
-            period = generator.choice(np.asarray(choices.get(spec.dtype.kind, numbers)), count)
+            period = generator.choice(np.asarray(choices.get(spec.dtype.kind, numbers * scales.get(index, 1))), count)
             # A lone number is mostly a scale, and an engine may count on that being positive.
             inputs[index] = Repeating(spec, fixed.get(index, abs(period) if spec.size == 1 else period))
     return inputs
@@ -124,7 +141,7 @@ def valid_indices(graph: Structure, generator: np.random.Generator) -> dict[int,
         found[index] = [min(length, *found.get(index, [length]))]
 
     for node in graph.nodes:
-        reads = _reads(node)
+        reads = reads_of(node)
         specs = {key: graph.tensors[index].spec for key, index in reads.items()}
         for name, (operand, axis) in {"m": ("a", -2), "n": ("b", -1), "k": ("a", -1)}.items():
             if (port := f"gemm_{name}_override") in reads:

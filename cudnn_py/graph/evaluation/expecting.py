@@ -19,7 +19,10 @@ from cudnn_py.graph.evaluation.pointwise import kinks
 from cudnn_py.graph.structure import Node, Structure
 
 _SIGNS = (0, 1, -1, None, None)  # of the errors in each evaluation. None draws them
-_SPREADS, _OF_TYPICAL, _TYPICAL = 4, 2**-5, 95  # the last is a percentile of the magnitudes
+_SPREADS, _TYPICAL = 4, 95  # the second is a percentile of the magnitudes
+_OF_TYPICAL, _OF_TYPICAL_IF_ROUGH = 2**-7, 2**-5
+_MASKED = 2**-20  # attention's engines skip what a mask hides, even if its scores are only low
+_HALF_TYPES = ("CUDNN_DATA_HALF", "CUDNN_DATA_BFLOAT16")
 _STRAYS, _STRAYS_BESIDE_JUMPS = 0.005, 0.02
 
 # fmt: off
@@ -62,6 +65,8 @@ class Expectations:
         self._evaluators = [_Inexact(graph, scalars, inputs, sign, generator) for sign in _SIGNS]
         has_jumps = any(node.mode.startswith(_JUMPS) for node in graph.nodes)
         self._strays = _STRAYS_BESIDE_JUMPS if has_jumps else _STRAYS
+        self._of_typical = _OF_TYPICAL_IF_ROUGH if _has_rough_sums(graph) else _OF_TYPICAL
+        self._least = _MASKED * graph.is_attention
 
     def of(self, index: int, box: Box, budget: float = np.inf) -> Expected:
         """Raises `TooMuchWorkError` if the box needs over `budget` elements that earlier boxes did not."""
@@ -69,8 +74,15 @@ class Expectations:
             evaluator.budget = budget
         values, *others = (evaluator.values(index, box) for evaluator in self._evaluators)
         with np.errstate(invalid="ignore"):
-            allowance = _SPREADS * abs(np.array(others) - values).max(0) + _OF_TYPICAL * _typical(values)
+            allowance = _SPREADS * abs(np.array(others) - values).max(0)
+        allowance += self._of_typical * _typical(values) + self._least
         return Expected(values, np.where(np.isfinite(allowance), allowance, np.nan), self._strays)
+
+
+def _has_rough_sums(graph: Structure) -> bool:
+    """Whether an engine may round the terms of a sum to a half type, or transform them as Winograd's method does."""
+    types = {node.option("comp_type") for node in graph.nodes}
+    return graph.is_attention or graph.kind.startswith("convolution") or not types.isdisjoint(_HALF_TYPES)
 
 
 def _typical(values: Array) -> float:

@@ -56,6 +56,11 @@ def key_of(port: str) -> str:
     return _PREFIX.sub("", port).removesuffix("desc").rstrip("_")
 
 
+def reads_of(node: Node) -> dict[str, int]:
+    """Give the positions of the node's operands, by their short names."""
+    return {key_of(port): index for port, index in node.reads}
+
+
 class Operands:
     """Reads one node's operands by their short names.
 
@@ -67,7 +72,7 @@ class Operands:
         self, graph: Structure, node: Node, values: Callable[[int, Box], Array], spend: Callable[[int], None]
     ) -> None:
         self.node, self._values, self.spend = node, values, spend
-        self.reads = {key_of(port): index for port, index in node.reads}
+        self.reads = reads_of(node)
         self.specs: dict[str, TensorSpec] = {
             key_of(port): graph.tensors[index].spec for port, index in node.writes + node.reads
         }

@@ -15,7 +15,7 @@ sys.path.append(str(Path(__file__).parents[3] / "bindings"))
 
 from tests.fuzz import outcomes
 from tests.fuzz.graphs import running
-from tests.fuzz.graphs.drawing import Drawing
+from tests.fuzz.graphs.drawing import FAMILIES, Drawing, family_of
 from tests.fuzz.supervisor import supervise
 
 _COLUMNS = (outcomes.RIGHT, outcomes.REFUSED, running.CAUGHT, *running.GRAPH_FAILURES)
@@ -25,6 +25,7 @@ def _parser():
     parser = argparse.ArgumentParser(prog="python -m tests.fuzz.graphs", description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="that of the first graph. The others count up from it")
     parser.add_argument("--graphs", type=int, default=1000)
+    parser.add_argument("--only", nargs="+", choices=FAMILIES, metavar="FAMILY", help="skip other families' seeds")
     parser.add_argument("--engines", type=int, default=4, help="the most engines to try for each graph")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=math.inf, help="stop after this long")
@@ -34,19 +35,22 @@ def _parser():
 
 
 def _table(records):
-    yield f"{'':20}" + "  ".join(_COLUMNS)
-    families = [record.get("family") or Drawing(record["case"]["seed"]).family for record in records]
+    """Count the graphs that some engine built, and then the outcomes of the cases."""
+    yield f"{'':20}graphs  " + "  ".join(_COLUMNS)
+    families = [family_of(record["case"]["seed"]) for record in records]
     for name in [*sorted(set(families)), "all"]:
-        pairs = zip(records, families, strict=True)
-        counts = collections.Counter(record["outcome"] for record, family in pairs if name in ("all", family))
-        yield f"{name:20}" + "  ".join(f"{counts[column]:{len(column)}}" for column in _COLUMNS)
+        own = [record for record, family in zip(records, families, strict=True) if name in ("all", family)]
+        built = {record["case"]["seed"] for record in own if record["outcome"] in (outcomes.RIGHT, *outcomes.FAILURES)}
+        counts = collections.Counter(record["outcome"] for record in own)
+        yield f"{name:20}{len(built):6}  " + "  ".join(f"{counts[column]:{len(column)}}" for column in _COLUMNS)
 
 
 def main(arguments=None):
     options, records = _parser().parse_args(arguments), []
+    seeds = (seed for seed in itertools.count(options.seed) if family_of(seed) in (options.only or FAMILIES))
     batches = (
         [{"seed": seed, "route": route, "check": not options.unchecked} for route in range(options.engines)]
-        for seed in itertools.islice(itertools.count(options.seed), options.graphs)
+        for seed in itertools.islice(seeds, options.graphs)
     )
     with open(options.out or os.devnull, "w") as out, contextlib.suppress(KeyboardInterrupt):
         for record in supervise(batches, running.run, options.workers, seconds=options.seconds):

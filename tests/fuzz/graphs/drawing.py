@@ -12,6 +12,7 @@ _ACTIVATIONS = ("relu", "elu", "gelu", "gelu_approx_tanh", "sigmoid", "softplus"
 _UNARY = ("abs", "ceil", "cos", "erf", "floor", "identity", "neg", "sin", *(f"{name}_fwd" for name in _ACTIVATIONS))
 _OF_POSITIVE = ("log", "reciprocal", "rsqrt", "sqrt")
 _BINARY = (*["add", "mul"] * 5, "sub", "sub", "max", "min", "add_square", "div")
+_HALVES = ("float16", "float16", "bfloat16")
 _COMPARISONS = ("cmp_ge", "cmp_gt", "cmp_le", "cmp_lt", "cmp_eq", "cmp_neq")
 
 
@@ -21,8 +22,8 @@ class Drawing:
     def __init__(self, seed, family=None):
         self.random = random.Random(seed)
         self.graph, self.options, self._count = dnn.Graph(), {}, 0
-        self.half = self.pick("float16", "float16", "bfloat16")
-        self.family = family or self.pick(*FAMILIES, "matmul", "convolution", "pointwise")
+        self.half = self.pick(*_HALVES)
+        self.family = family or self.random.choice(_WEIGHTED)
         FAMILIES[self.family](self, self.graph)
 
     def pick(self, *choices):
@@ -284,3 +285,11 @@ def attention_backward(d, g):
 
 _WITH_ONE_MAIN_NODE = pointwise, reduction, matmul, convolution, norm, resample
 FAMILIES = {own.__name__: own for own in (*_WITH_ONE_MAIN_NODE, attention, paged_attention, attention_backward)}
+_WEIGHTED = (*FAMILIES, "matmul", "convolution", "pointwise")
+
+
+def family_of(seed):
+    """The family that `Drawing(seed)` has, without the cost of drawing it."""
+    generator = random.Random(seed)
+    generator.choice(_HALVES)
+    return generator.choice(_WEIGHTED)

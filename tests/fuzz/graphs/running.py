@@ -85,7 +85,7 @@ def _outcome(graph, options, check):
 def run(case):
     """Give the record of {"seed": ..., "route": the engine's position, "check": whether `build` checks}."""
     drawing = Drawing(case["seed"])
-    record = {"family": drawing.family, "engine": None}
+    record = {"engine": None}
     try:
         if not (engine := _engine(drawing.graph, drawing.options, case["seed"], case["route"])):
             return record | {"outcome": INAPPLICABLE, "findings": []}
