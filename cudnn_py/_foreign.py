@@ -6,12 +6,15 @@ import ctypes
 import functools
 import numbers
 import operator
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from cudnn_ctypes import PROTOTYPES, Parameter, cudnnCallback_t, cudnnStatus_t
 from cudnn_py import _checks, loader
 from cudnn_py.errors import BadParamError, ClosedError, CudnnError, NotSupportedError, from_status
+from cudnn_py.loader.library import release_of
+from cudnn_py.loader.names import VARIABLE
 
 _REASON_BYTES = 16384
 _FLOAT_BITS: dict[Any, int] = {ctypes.c_float: 32, ctypes.c_double: 64}
@@ -31,17 +34,30 @@ def dotted(version: Sequence[int]) -> str:
     return ".".join(map(str, version))
 
 
+def needs_full_library(what: str) -> str:
+    """The sentence which says that `what` cannot be done with the JIT-only cuDNN that is loaded, and what can do it."""
+    library = loader.load()
+    unset = f", and unset {VARIABLE}" if os.environ.get(VARIABLE) else ""
+    return (
+        f"{what} needs the full cuDNN, but this is the JIT-only {dotted(library.version)}; "
+        f"install nvidia-cudnn-cu{library.cuda_version[0]}{unset}"
+    )
+
+
 @functools.cache
 def function(name: str) -> Callable[..., Any]:
     """The bare foreign function, which checks nothing."""
     library, prototype = loader.load(), PROTOTYPES[name]
     try:
-        return prototype.bind(library.cdll)
+        bound = prototype.bind(library.cdll)
     except AttributeError:
         raise NotSupportedError(
             f"{name} is not in cuDNN {dotted(library.version)}; cuDNN {dotted(prototype.since)} has it",
             function=name,
         ) from None
+    if library.jit_only and name not in release_of(library).symbols:
+        raise NotSupportedError(needs_full_library(name), function=name)
+    return bound
 
 
 @functools.cache
@@ -87,6 +103,8 @@ def failure(name: str, status: int, fresh: bool = True) -> CudnnError:
         return cause
     if reason and not fresh:
         reason = f"cuDNN's last message, which may be from an earlier call: {reason}"
+    if status == cudnnStatus_t.CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE and loader.load().jit_only:
+        reason = needs_full_library("it") + (f" ({reason})" if reason else "")
     return from_status(status, name, reason, _newer_status_name(status))
 
 

@@ -31,9 +31,10 @@ def choose_release() -> Release:
         release = read_release(main, twin.parent)
     for part in release.omitted:
         if foreign := search.opened_by_cudnn(names.part(part), release.folder):
+            cure = "Use that one in its place" if release.jit_only else "Upgrade this cuDNN"
             raise LibraryError(
                 f"{release} has no {names.part(part)}, and would load {foreign} from another release.\n"
-                f"  Upgrade this cuDNN, or take the other off {names.LINKER_VARIABLE} or uninstall it."
+                f"  {cure}, or take the other off {names.LINKER_VARIABLE} or uninstall it."
             )
     check_unmixed(release)
     return release

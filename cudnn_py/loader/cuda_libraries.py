@@ -1,7 +1,7 @@
 """Loads the cuBLASLt and NVRTC that a cuDNN build needs.
 
 cuDNN opens them by name on first use. It aborts without cuBLASLt, and without NVRTC it quietly loses
-its runtime-compiled engines.
+its runtime-compiled engines. A JIT-only cuDNN never opens cuBLASLt.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from cudnn_py.loader.wheel import reinstall, wheels_in
 def load_cuda_libraries(release: Release, cuda_major: int) -> None:
     blas = _Package("cublas", cuda_major, release)
     compiler = _Package("cuda-nvrtc", cuda_major, release)
-    cublaslt = blas.find(names.cublaslt(cuda_major))
+    cublaslt = None if release.jit_only else blas.find(names.cublaslt(cuda_major))
     nvrtc = compiler.find(names.nvrtc(cuda_major))
 
     # NVRTC opens its builtins by name as well, and in some wheels it does not look beside itself.
@@ -31,7 +31,7 @@ def load_cuda_libraries(release: Release, cuda_major: int) -> None:
 
     # cuBLAS works only with the cuBLASLt of its own release. If we bring in one, bring in both, or a
     # framework imported later could pair ours with another.
-    if process.loaded_path(names.cublaslt(cuda_major)) is None:
+    if cublaslt and process.loaded_path(names.cublaslt(cuda_major)) is None:
         blas.load(names.cublaslt(cuda_major), cublaslt)
         if cublas := _beside(cublaslt, names.cublas(cuda_major)):
             blas.load(cublas.name, cublas)

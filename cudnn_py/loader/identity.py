@@ -20,9 +20,11 @@ def build_identity() -> tuple[object, ...]:
     library = load()
     compiler, blas = names.nvrtc(library.cuda_version[0]), names.cublaslt(library.cuda_version[0])
     major, minor = ctypes.c_int(), ctypes.c_int()
-    ctypes.CDLL(compiler).nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))  # `load` has loaded both
-    blas_version = ctypes.CFUNCTYPE(ctypes.c_size_t)(("cublasLtGetVersion", ctypes.CDLL(blas)))()
-    files = [*release_of(library).parts.values(), process.loaded_path(compiler), process.loaded_path(blas)]
+    ctypes.CDLL(compiler).nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))  # `load` has loaded it
+    files, blas_version = [*release_of(library).parts.values(), process.loaded_path(compiler)], None
+    if not library.jit_only:
+        blas_version = ctypes.CFUNCTYPE(ctypes.c_size_t)(("cublasLtGetVersion", ctypes.CDLL(blas)))()
+        files.append(process.loaded_path(blas))
     return library.version, library.cuda_version, (major.value, minor.value), blas_version, tuple(map(_size, files))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import re
 import sys
 import threading
 from dataclasses import dataclass, field
@@ -27,6 +28,14 @@ class Library:
     cdll: ctypes.CDLL
     _release: Release = field(repr=False, compare=False)
 
+    @property
+    def jit_only(self) -> bool:
+        """Whether it has only the graph API and the engines that compile at run time."""
+        return self._release.jit_only
+
+
+# Some releases link their engines to the driver. Where it is missing or too old, making a handle says so.
+_LACKS_DRIVER = re.compile(rf"{re.escape(names.DRIVER)}|undefined symbol: cu[A-Z]")
 
 _lock = threading.Lock()
 _library: Library | None = None
@@ -74,7 +83,11 @@ def _load() -> Library:
     # The linker answers a request by name with a library of that name that is already loaded. So
     # loading each by its path now keeps cuDNN from finding another release's later.
     for path in release.parts.values():
-        process.open_library(path, cure)
+        try:
+            process.open_library(path, cure)
+        except LibraryError as error:
+            if not _LACKS_DRIVER.search(str(error)):
+                raise
     cdll = process.open_library(release.main, cure)
 
     # This first forwarded call shows which graph library the main one really picks.

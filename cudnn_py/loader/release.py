@@ -6,13 +6,13 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cudnn_py.errors import LibraryError
 from cudnn_py.loader import names, search
 from cudnn_py.loader.binary import Binary, DamagedFileError
-from cudnn_py.loader.wheel import Wheel, foreign_file, reinstall, wheels_in
+from cudnn_py.loader.wheel import Wheel, conda_packages, foreign_file, reinstall, wheels_in
 
 if sys.platform == "win32":
     from cudnn_py.loader.windows.pe import Dll as _Format
@@ -22,6 +22,8 @@ else:
 # Every cuDNN 9 has these sub-libraries, listed so that each follows those it links to. Any that a
 # later release adds are found in its own string constants, and link only to these.
 _PARTS = ("graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled", "engines_runtime_compiled")
+# The JIT-only packages hold the same main library, and only these sub-libraries.
+_JIT_PARTS = ("graph", "engines_runtime_compiled")
 # 9.20 looks for this one, but was shipped without it and works without it.
 _SHIPPED_SINCE = {"engines_tensor_ir": (9, 21, 0)}
 # The constants that cuDNN's own version checks compare. The other sub-libraries have none.
@@ -44,21 +46,24 @@ class Release:
     parts: dict[str, Path]  # in the order to load them
     omitted: tuple[str, ...]  # parts that it looks for and does without
     machine: str | None
+    jit_only: bool
+    symbols: frozenset[str] = field(repr=False)  # that its parts define
 
     def __str__(self) -> str:
-        return f"cuDNN {names.dotted(self.version)} in {self.folder}"
+        return f"{'JIT-only ' * self.jit_only}cuDNN {names.dotted(self.version)} in {self.folder}"
 
 
 def read_release(main: Path, folder: Path) -> Release:
     """The release made of this main library and the sub-libraries in `folder`."""
     cure = reinstall(folder)
     wheels = wheels_in(folder)
+    jit_only = _is_jit_only(folder, wheels)
     with opened(main, cure) as file:
         _check_main(main, file.soname)
         machine = file.machine
         wanted = [*_PARTS, *file.mentions(names.PART_MENTION)]
-        # The main library only forwards calls, and aborts if no sub-library has the function.
-        needs = {main: frozenset(name for name in file.exports if name.startswith("cudnn"))}
+        # The main library only forwards calls, and may abort if no sub-library has the function.
+        needs = {main: frozenset(name for name in file.exports if name.startswith("cudnn") and not jit_only)}
 
     graph = folder / names.part("graph")
     version = graph_version(graph)
@@ -69,7 +74,7 @@ def read_release(main: Path, folder: Path) -> Release:
     offered: set[str] = set()
     for part in dict.fromkeys(wanted):
         path = folder / names.part(part)
-        if not os.path.exists(path) and _shipped_without(part, version, wheels):
+        if not os.path.exists(path) and _shipped_without(part, version, wheels, jit_only):
             omitted.append(part)
             continue
         with opened(path, cure) as file:
@@ -85,7 +90,7 @@ def read_release(main: Path, folder: Path) -> Release:
         parts[part] = path
 
     # The other files state no version. One from another release shows by its size or by what it links to.
-    release = Release(main, folder, version, cuda_major, parts, tuple(omitted), machine)
+    release = Release(main, folder, version, cuda_major, parts, tuple(omitted), machine, jit_only, frozenset(offered))
     unmet = (path for path, symbols in needs.items() if not symbols <= offered)
     own = [path for path in needs if path.parent == folder]
     if foreign := foreign_file(wheels, own) or next(unmet, None):
@@ -129,7 +134,17 @@ def opened(path: Path, cure: str) -> Iterator[Binary]:
         raise LibraryError(f"{path} {error}.\n  {cure}") from None
 
 
-def _shipped_without(part: str, version: tuple[int, int, int], wheels: list[Wheel]) -> bool:
+def _is_jit_only(folder: Path, wheels: list[Wheel]) -> bool:
+    """Whether the folder has none of the full library's own files, and no package manager says that it should."""
+    files = [names.part(part) for part in _PARTS if part not in _JIT_PARTS]
+    if any(os.path.lexists(folder / name) or any(name in wheel.sizes for wheel in wheels) for name in files):
+        return False
+    return all("jit" in package for package in conda_packages(folder))
+
+
+def _shipped_without(part: str, version: tuple[int, int, int], wheels: list[Wheel], jit_only: bool) -> bool:
+    if jit_only:
+        return part not in _JIT_PARTS and all(names.part(part) not in wheel.sizes for wheel in wheels)
     if part in _PARTS:
         return False
     unrecorded = bool(wheels) and all(names.part(part) not in wheel.sizes for wheel in wheels)

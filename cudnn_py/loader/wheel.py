@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cudnn_py.loader import names
 
-_CONDA_RECORD = "conda-meta/*cudnn-[0-9]*.json"
+_CONDA_RECORDS = ("conda-meta/*cudnn-[0-9]*.json", "conda-meta/*cudnn-jit-[0-9]*.json")
 
 
 class Wheel(NamedTuple):
@@ -51,13 +51,15 @@ def foreign_file(wheels: list[Wheel], files: list[Path]) -> Path | None:
     return fewest[0] if 0 < len(fewest) < len(files) else None
 
 
-def _conda_command(folder: Path) -> str | None:
+def _conda_records(folder: Path) -> list[Path]:
     """Conda's records are named `name-version-build.json`. The files are in `cudnn`, or in newer builds `libcudnn`."""
-    for prefix in folder.parents[:3]:
-        if folder in names.prefix_folders(str(prefix)) and (records := sorted(prefix.glob(_CONDA_RECORD))):
-            pins = " ".join("=".join(record.stem.rsplit("-", 2)[:2]) for record in records)
-            return f'conda install --force-reinstall --prefix "{prefix}" {pins}'
-    return None
+    prefixes = [prefix for prefix in folder.parents[:3] if folder in names.prefix_folders(str(prefix))]
+    return sorted(record for prefix in prefixes for pattern in _CONDA_RECORDS for record in prefix.glob(pattern))
+
+
+def conda_packages(folder: Path) -> list[str]:
+    """The packages of cuDNN that conda has installed there, as `name=version`."""
+    return ["=".join(record.stem.rsplit("-", 2)[:2]) for record in _conda_records(folder)]
 
 
 def reinstall(folder: Path) -> str:
@@ -71,6 +73,7 @@ def reinstall(folder: Path) -> str:
         )
     if wheels:
         return f"Reinstall cuDNN: pip install --force-reinstall --no-deps {wheels[0].pin}"
-    if command := _conda_command(folder):
-        return f"Reinstall cuDNN: {command}"
+    if records := _conda_records(folder):
+        pins = " ".join(conda_packages(folder))
+        return f'Reinstall cuDNN: conda install --force-reinstall --prefix "{records[0].parents[1]}" {pins}'
     return f"Reinstall cuDNN, or set {names.VARIABLE} to the {names.MAIN} of a complete one."
