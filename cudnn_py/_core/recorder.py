@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, NoReturn, TypeVar
 
-from cudnn_py import _foreign
+from cudnn_py import _foreign, loader
 from cudnn_py._core.cache import Cache
 from cudnn_py._core.capacity import Capacity
 from cudnn_py._core.program import Program
@@ -83,6 +83,11 @@ class Recorder(Launcher):
         self.asked: set[Hashable] = set()
         """The graphs that the heuristics have not refused for a described GPU."""
         self._used = 0
+
+    @property
+    def has_fixed_function(self) -> bool:
+        """Whether cuDNN has calls other than those of graphs. The JIT-only library does not."""
+        return not loader.load().jit_only
 
     def or_exactly(self, record: Callable[[Recorder], _Result]) -> _Result:
         """Call `record` on this new recorder. If it refuses dynamic sizes, start again with exact ones."""

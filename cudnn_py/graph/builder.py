@@ -10,6 +10,7 @@ from cudnn_py import _checks
 from cudnn_py._core.arguments import Parameters
 from cudnn_py._core.capacity import require_fit
 from cudnn_py.errors import NotSupportedError
+from cudnn_py.graph import stand_ins  # noqa: F401  (it gives the copies their graphs)
 from cudnn_py.graph.compile.compiler import compile_graph, planning, require_intact
 from cudnn_py.graph.compile.search import Search, undecided_reason
 from cudnn_py.graph.core import named_errors

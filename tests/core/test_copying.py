@@ -11,10 +11,21 @@ import cudnn_py as dnn
 from cudnn_py._core.arguments import Arguments
 from cudnn_py._core.copies import copying
 from cudnn_py._core.plan import Plan, Signature, bind_arguments
+from cudnn_py._core.recorder import Recorder
 from cudnn_py.arrays.spec import packed_strides
+from cudnn_py.graph import stand_ins  # noqa: F401  (it gives the copies their graphs)
 from tests.helpers import FLOATS, Guarded, host
+from tests.jit_only import is_jit_only
 
 pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(params=["as it is", "as on a JIT-only cuDNN"])
+def either_library(request, monkeypatch):
+    """The types that can be scaled, added and converted."""
+    if request.param != "as it is":
+        monkeypatch.setattr(Recorder, "has_fixed_function", False)
+    return FLOATS[1:] if request.param != "as it is" or is_jit_only() else FLOATS
 
 
 def copy(source, target, **options):
@@ -33,11 +44,11 @@ def random_spec(rng, shape, dtype, signs):
 
 
 @pytest.mark.parametrize("seed", range(80))
-def test_random_layouts(seed, monkeypatch):
+def test_random_layouts(seed, monkeypatch, either_library):
     rng = random.Random(seed)
     if seed % 4 == 0:
         monkeypatch.setattr(copying, "MAX_SPAN", 40)
-    shape, dtype = [rng.randint(1, 5) for _ in range(rng.randint(1, 5))], rng.choice(FLOATS)
+    shape, dtype = [rng.randint(1, 5) for _ in range(rng.randint(1, 5))], rng.choice(either_library)
     add, scale = rng.random() < 0.3, rng.choice([1, 1, -1])
     values, old = np.random.default_rng(seed).integers(-50, 50, (2, *shape))
     source = Guarded(random_spec(rng, shape, dtype, [1, 1, 1, -1, 0]), values, rng.randint(0, 3))
@@ -110,6 +121,7 @@ def test_conversions_of_few_elements(shape, first, second):
         assert np.array_equal(host(target).astype("float64"), scale * values + add)
 
 
+@pytest.mark.full_library
 @pytest.mark.parametrize("sizes", [(2_200_000, 2), (2_200_000, 2, 2), (1500, 1500, 2), (2_200_000, 2, 2, 2)], ids=str)
 def test_millions_of_elements_along_any_axes_in_every_order(sizes):
     """`cudnnTransformTensor` fails to launch for many of these if it gets them as they are."""

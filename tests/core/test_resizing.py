@@ -5,7 +5,7 @@ import random
 import pytest
 
 import cudnn_py as dnn
-from cudnn_py._core.copies.copying import MATRICES, ROWS
+from cudnn_py._core.copies.by_driver import MATRICES, ROWS
 from cudnn_py.arrays.spec import byte_range, packed
 from cudnn_py.ops.base.planning import plan_cache
 from tests.core.collecting import Array, run_graph

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from cudnn_py._checks import INT_MAX
+from cudnn_py._core.copies import by_driver
+from cudnn_py._core.copies.by_driver import ELEMENT, Axis
 from cudnn_py._core.recorder import Recorder
-from cudnn_py._core.region import LateArgument, Region, Slot
+from cudnn_py._core.region import Region, Slot
 from cudnn_py.arrays.dtypes import FLOAT32, FLOATS
 from cudnn_py.arrays.spec import TensorSpec, byte_range, is_dense, moving_axes, packed, same_layout
 from cudnn_py.arrays.view import ALIGNMENT
@@ -34,11 +34,8 @@ _WIDE_ROW = 128
 _SMALL_COPY = 2**18  # elements
 _REVERSED_ONE_BY_ONE = 64
 
-# The driver's CUDA_MEMCPY2D and CUDA_MEMCPY3D, with zeros in the fields that we do not use. The source and then the
-# target have a memory type, an address, a pitch and, in 3-D, a height. The width, the rows and the depth follow.
-ROWS = struct.Struct("=" + 2 * "16x I 12x Q 8x Q" + "2Q")
-MATRICES = struct.Struct("=" + 2 * "32x I 12x Q 16x 2Q" + "3Q")
-_ON_DEVICE = 2
+transform_by_graph: Callable[[Recorder, Region, Region, float, bool], None] | None = None
+"""Set by the layer that knows graphs. It stands in for cudnnTransformTensor on two dense regions of one layout."""
 
 _Item = TypeVar("_Item")
 
@@ -165,42 +162,36 @@ def _copy_repeated(recorder: Recorder, source: Region, target: Region, axis: int
         done += more
 
 
-class _Axis(NamedTuple):
-    target_stride: int
-    source_stride: int
-    size: int
-
-
-def _merged_axes(source: Region, target: Region) -> list[_Axis]:
+def _merged_axes(source: Region, target: Region) -> list[Axis]:
     """Find the fewest axes that describe the copy, from the target's outermost to its innermost."""
     pairs = zip(moving_axes(target.spec), moving_axes(source.spec), strict=True)
-    merged: list[_Axis] = []
-    for axis in sorted((_Axis(to, start, size) for (to, size), (start, _) in pairs), reverse=True):
+    merged: list[Axis] = []
+    for axis in sorted((Axis(to, start, size) for (to, size), (start, _) in pairs), reverse=True):
         if merged and merged[-1][:2] == (axis.target_stride * axis.size, axis.source_stride * axis.size):
             merged[-1] = axis._replace(size=merged[-1].size * axis.size)
         else:
             merged.append(axis)
-    return merged or [_Axis(1, 1, 1)]
+    return merged or [ELEMENT]
 
 
 def _copy_forwards(recorder: Recorder, source: Region, target: Region, scale: float, add: bool) -> None:
     axes = _merged_axes(source, target)
-    if source.dtype == target.dtype and scale == 1 and not add:
-        is_contiguous = axes[-1][:2] == (1, 1)
-        if is_contiguous and len(axes) == 1:
-            recorder.driver("cuMemcpyDtoDAsync", target, source, source.spec.nbytes)
-            return
-        if is_contiguous and _copy_by_driver(recorder, source, target, axes):
-            return
-        # Each element can pass for a row, as in a page table with one column.
-        if source.dtype.name not in FLOATS and _copy_by_driver(recorder, source, target, [*axes, _Axis(1, 1, 1)]):
-            return
+    is_plain = source.dtype == target.dtype and scale == 1 and not add
+    if is_plain and (rows := _as_rows(recorder, source, axes)):
+        by_driver.one_call(recorder, source, target, rows)
+        return
     if source.dtype.name not in FLOATS:
         raise NotSupportedError(
             f"{source.name} would have to be rearranged, which cuDNN cannot do for {source.dtype}; pass it packed"
         )
     target_strides, source_strides, shape = zip(*axes, strict=True)
     source, target = source.view(shape, source_strides), target.view(shape, target_strides)
+    if not recorder.has_fixed_function:
+        if is_plain:
+            by_driver.rearrange(recorder, source, target, axes)
+        else:
+            _compute_by_graph(recorder, source, target, scale, add)
+        return
     spans = (max(byte_range(side.spec)[1] // side.dtype.itemsize, side.size) for side in (source, target))
     too_wide = max(spans) > MAX_SPAN
     if too_wide or len(axes) > 8 or (len(axes) > 3 and source.size > _MANY_AXES_ELEMENTS):
@@ -218,28 +209,36 @@ def _copy_forwards(recorder: Recorder, source: Region, target: Region, scale: fl
     x.transform(recorder, source, (y, target), alpha=scale, beta=int(add))
 
 
-def _copy_by_driver(recorder: Recorder, source: Region, target: Region, axes: Sequence[_Axis]) -> bool:
-    """Record a copy of contiguous rows that have gaps between them. Returns False if it is cuDNN's to make.
+def _as_rows(recorder: Recorder, source: Region, axes: list[Axis]) -> list[Axis] | None:
+    """Give the axes for one copy by the driver, or None if the copy is cuDNN's to make.
 
     The driver takes sizes as plain numbers, where cuDNN needs new descriptors, so dynamic sizes use it for more.
     """
-    itemsize, (*outer, rows, row) = source.dtype.itemsize, axes
-    width, pitches = row.size * itemsize, [stride * itemsize for stride in rows[:2]]
-    takes_any_width = recorder.dynamic and (source.dtype.name not in FLOATS or source.size <= _SMALL_COPY)
-    if not (1 if takes_any_width else _WIDE_ROW) <= width <= min(pitches) or max(pitches) > INT_MAX:
-        return False
-    sides: tuple[list[Slot | int], ...] = [_ON_DEVICE, source, pitches[1]], [_ON_DEVICE, target, pitches[0]]
-    if not outer:
-        recorder.driver("cuMemcpy2DAsync", LateArgument(ROWS.pack, [*sides[0], *sides[1], width, rows.size]))
-        return True
-    if len(outer) > 1 or not recorder.dynamic:
-        return False
-    heights = [divmod(between, within) for between, within in zip(outer[0][:2], rows[:2], strict=True)]
-    if any(rest or height < rows.size for height, rest in heights):
-        return False
-    numbers = [*sides[0], heights[1][0], *sides[1], heights[0][0], width, rows.size, outer[0].size]
-    recorder.driver("cuMemcpy3DAsync", LateArgument(MATRICES.pack, numbers))
-    return True
+    is_float, itemsize = source.dtype.name in FLOATS, source.dtype.itemsize
+    # In the second choice each element passes for a row, as in a page table with one column.
+    for rows in [axes] if is_float else [axes, [*axes, ELEMENT]]:
+        if len(rows) > (3 if recorder.dynamic else 2) or not by_driver.fits_one_call(rows, itemsize):
+            continue
+        if len(rows) == 1 or (recorder.dynamic and (not is_float or source.size <= _SMALL_COPY)):
+            return rows
+        if rows[-1].size * itemsize >= _WIDE_ROW:
+            return rows
+    return None
+
+
+def _compute_by_graph(recorder: Recorder, source: Region, target: Region, scale: float, add: bool) -> None:
+    """Graphs take only contiguous rows, so the driver gathers and scatters the rest."""
+    with recorder.scope():
+        pairs = ((side, packed(side.shape, side.dtype)) for side in (source, target))
+        x, y = (side if same_layout(side.spec, spec) else recorder.scratch(spec) for side, spec in pairs)
+        if x is not source:
+            copy(recorder, source, x)
+        if add and y is not target:
+            copy(recorder, target, y)
+        assert transform_by_graph
+        transform_by_graph(recorder, x, y, scale, add)
+        if y is not target:
+            copy(recorder, y, target)
 
 
 def _for_transform(region: Region) -> Region:

@@ -202,6 +202,8 @@ class Search:
             lines = [*self._refusals][:4] + refusals.known_limits(self.graph) + refusals.condense(self._log)
             lines = lines or ["no engine knows this pattern of nodes; split it into smaller graphs"]
             lack, lines = "no engine", lines + refusals.unexplained(self._log)
+            if loader.load().jit_only and not self.graph.is_attention:  # all of attention's engines are compiled
+                lines.insert(0, _foreign.needs_full_library("trying the precompiled engines"))
         reason, version = "\n  ".join(lines), _foreign.dotted(loader.load().version)
         message = f"cuDNN {version} has {lack} for this graph on {self._name}:\n  {reason}"
         return NotSupportedError(message, reason=reason)

@@ -12,6 +12,7 @@ from cudnn_py.descriptors.tensor import Tensor, TensorDescriptor
 from cudnn_py.ops.base.contract import required
 from cudnn_py.ops.batch_norm.arguments import BatchNormGrads, BatchNormInputs, BatchNormOutput
 from cudnn_py.ops.batch_norm.layout import Stage
+from cudnn_py.ops.common import activations
 
 
 def split_output(recorder: Recorder, inputs: BatchNormInputs, output: Any) -> BatchNormOutput:
@@ -45,7 +46,9 @@ def finish(recorder: Recorder, stage: Stage, y: Region, residual: Region | None,
     """Add the residual to the flat `y` and apply the ReLU, in place."""
     if residual is not None:
         copying.copy(recorder, stage.data(residual), y, add=True)
-    if relu:
+    if relu and not recorder.has_fixed_function:
+        activations.activate(recorder, "relu", y, y)
+    elif relu:
         for (piece,) in _tensors(y):
             ActivationDescriptor("relu").forward(recorder, piece, piece)
 
@@ -55,6 +58,9 @@ def unfinish(recorder: Recorder, stage: Stage, dy: Any, y: Any, grads: BatchNorm
     gradient = stage.data(first(dy))
     if relu:
         masked = stage.data_out(grads.residual)
+        if not recorder.has_fixed_function:
+            activations.activate_backward(recorder, "relu", stage.data(required_y(y)), gradient, masked)
+            return masked
         for output, given, result in _tensors(stage.data(required_y(y)), gradient, masked):
             ActivationDescriptor("relu").backward(recorder, output, output, given, result)
         return masked

@@ -32,17 +32,25 @@ class Inference(Route):
     gradient_mode: KernelMode
 
     def forward(self, recorder: Recorder, inputs: BatchNormInputs, output: Any, saved: BatchNormSaved | None) -> None:
-        y, eps = epilogue.split_output(recorder, inputs, output).y, self.settings.eps
+        y = epilogue.split_output(recorder, inputs, output).y
         if not self.layout.channels:
             return
         with Stage(recorder, self.layout) as stage:
             mean, var = stage.parameter(inputs.running_mean), stage.parameter(inputs.running_var)
             if saved:
-                ones, zeros = stage.parameter(None, 1), stage.parameter(None)
                 copying.copy(recorder, mean, stage.parameter_out(saved.mean))
-                self._on_parameters(recorder, ones, stage.parameter_out(saved.inv_std), eps, ones, zeros, zeros, var)
+                self._invert(recorder, stage, var, stage.parameter_out(saved.inv_std))
             if y.size:
                 self._apply(recorder, stage, inputs._replace(running_mean=mean, running_var=var), stage.data_out(y))
+
+    def _invert(self, recorder: Recorder, stage: Stage, var: Region, inv_std: Region) -> None:
+        ones, zeros = stage.parameter(None, 1), stage.parameter(None)
+        self._on_parameters(recorder, ones, inv_std, self.settings.eps, ones, zeros, zeros, var)
+
+    def _gain(self, recorder: Recorder, stage: Stage, scale: Region, inv_std: Region) -> Region:
+        gain, ones, zeros = stage.parameter_out(None), stage.parameter(None, 1), stage.parameter(None)
+        self._on_parameters(recorder, scale, gain, 0, inv_std, zeros, zeros, ones)
+        return gain
 
     def _apply(self, recorder: Recorder, stage: Stage, inputs: BatchNormInputs, y: Region) -> None:
         """`y` and the statistics are flat."""
@@ -78,13 +86,12 @@ class Inference(Route):
             if not any(grads[:3]):
                 return
             dx, inv_std = stage.data_out(grads.x), stage.parameter(saved.inv_std)
-            ones, zeros = stage.parameter(None, 1), stage.parameter(None)
             if grads.scale or grads.bias:
+                ones, mean = stage.parameter(None, 1), stage.parameter(saved.mean)
                 sums = stage.parameter_out(grads.scale), stage.parameter_out(grads.bias)
-                self._sum(recorder, stage.data(inputs.x), dy, dx, ones, stage.parameter(saved.mean), inv_std, *sums)
+                self._sum(recorder, stage.data(inputs.x), dy, dx, ones, mean, inv_std, *sums)
             if grads.x:  # dx = dy * scale * inv_std
-                gain = stage.parameter_out(None)
-                self._on_parameters(recorder, stage.parameter(inputs.scale, 1), gain, 0, inv_std, zeros, zeros, ones)
+                gain = self._gain(recorder, stage, stage.parameter(inputs.scale, 1), inv_std)
                 self._multiply(recorder, stage, dy, dx, gain)
 
     def _on_parameters(self, recorder: Recorder, x: Region, y: Region, eps: float, *parameters: Region) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from cudnn_py import loader
 from cudnn_py.arrays.dtypes import FLOAT64
 from cudnn_py.arrays.spec import TensorSpec
 from cudnn_py.descriptors.batch_norm import MAX_BATCH
@@ -13,6 +14,7 @@ from cudnn_py.ops.base.contract import Route
 from cudnn_py.ops.batch_norm import summed
 from cudnn_py.ops.batch_norm.arguments import BatchNormInputs, Settings
 from cudnn_py.ops.batch_norm.inference import Inference, PointwiseInference
+from cudnn_py.ops.batch_norm.jit_only import AllGraphInference, AllGraphTraining
 from cudnn_py.ops.batch_norm.layout import Layout
 from cudnn_py.ops.batch_norm.training import NodeTraining, Training
 
@@ -47,7 +49,10 @@ def for_inference(x: TensorSpec, settings: Settings) -> Sequence[Route]:
             routes.reverse()  # or else a nearly idle launch would follow for every 65,535 rows
     if double:
         return routes
-    graph = PointwiseInference("graph", settings, layout, routes[0].mode, routes[0].gradient_mode)
+    arguments = "graph", settings, layout, routes[0].mode, routes[0].gradient_mode
+    if loader.load().jit_only:
+        return [AllGraphInference(*arguments), *routes]
+    graph = PointwiseInference(*arguments)
     if layout.inner in _SHORT_ROWS:  # the spatial kernel is slowest there
         return _with(routes, graph, x.size >= FEWEST_FOR_A_GRAPH)
     shortest = _SHORT_ROWS.start if layout.channels >= MANY_ROWS else _LONG_ROW
@@ -67,7 +72,8 @@ def for_training(inputs: BatchNormInputs, settings: Settings) -> Sequence[Route]
     routes: list[Route] = [persistent, transposed, *by_row]
     if layout.channels % 8 == 0:
         is_best = x.size >= _LARGE and (x.dtype.itemsize == 4 or x.nbytes <= _NODE_BYTES)
-        routes = _with(routes, NodeTraining("graph", settings, layout, "spatial_persistent"), is_best)
+        node = AllGraphTraining if loader.load().jit_only else NodeTraining
+        routes = _with(routes, node("graph", settings, layout, "spatial_persistent"), is_best)
     if settings.relu and (inputs.residual is None or layout.channels % 4 == 0):
         routes.insert(0, Training("fused", settings, layout, "spatial_persistent", True, inputs.residual is not None))
     return routes

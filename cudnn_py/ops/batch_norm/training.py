@@ -32,14 +32,16 @@ class Training(Route):
     fuse_relu: bool = False
     fuse_residual: bool = False
 
-    def _descriptor(self, mode: KernelMode) -> BatchNormDescriptor:
-        data = self.layout.data
-        if data.size > MAX_ELEMENTS:
+    def _require_fit(self) -> None:
+        if (data := self.layout.data).size > MAX_ELEMENTS:
             raise NotSupportedError(
                 f"x {data.shape} has {data.size:,} elements, but cuDNN trains on at most {MAX_ELEMENTS:,}"
             )
+
+    def _descriptor(self, mode: KernelMode) -> BatchNormDescriptor:
+        self._require_fit()
         fusion = {"activation": "relu" if self.fuse_relu else None, "residual": self.fuse_residual}
-        return self.layout.whole.descriptor(data.dtype, mode, self.settings.eps, **fusion)
+        return self.layout.whole.descriptor(self.layout.data.dtype, mode, self.settings.eps, **fusion)
 
     def reserve_size(self, recorder: Recorder) -> int:
         return self._descriptor(self.mode).buffer_sizes(recorder).reserve if self.layout.data.size else 0
@@ -117,21 +119,23 @@ class Training(Route):
         grads: BatchNormGrads,
         **fused: Any,
     ) -> None:
-        """`dy` is flat. With channels first, the persistent kernel would lose small gradients."""
+        """`dy` is flat."""
+        arrays = {
+            "x": stage.data(inputs.x),
+            "dy": dy,
+            "dx": stage.data_out(grads.x),
+            "scale": stage.parameter(inputs.scale, 1),
+            "dscale": stage.parameter_out(grads.scale),
+            "dbias": stage.parameter_out(grads.bias),
+            "saved_mean": stage.parameter(saved.mean),
+            "saved_inv_std": stage.parameter(saved.inv_std),
+        }
+        self._backward_call(recorder, arrays | fused, saved)
+
+    def _backward_call(self, recorder: Recorder, arrays: dict[str, Any], saved: BatchNormSaved) -> None:
+        """With channels first, the persistent kernel would lose small gradients."""
         bn = self._descriptor(self.mode if self.layout.inner == 1 else "spatial")
-        bn.backward(
-            recorder,
-            stage.data(inputs.x),
-            dy,
-            stage.data_out(grads.x),
-            scale=stage.parameter(inputs.scale, 1),
-            dscale=stage.parameter_out(grads.scale),
-            dbias=stage.parameter_out(grads.bias),
-            saved_mean=stage.parameter(saved.mean),
-            saved_inv_std=stage.parameter(saved.inv_std),
-            **fused,
-            **self._spaces(recorder, bn, saved),
-        )
+        bn.backward(recorder, **arrays, **self._spaces(recorder, bn, saved))
 
 
 class NodeTraining(Training):
@@ -139,18 +143,24 @@ class NodeTraining(Training):
 
     compiles_for_each_size = True
 
-    def _normalize(self, recorder: Recorder, arrays: dict[str, Any], saved: BatchNormSaved | None) -> None:
-        self._descriptor(self.mode)  # what backward could not take is refused here
-        layout, settings, graph, regions = self.layout, self.settings, Graph(), {}
-        for name, flat in arrays.items():
-            if flat:
-                shape = (1, layout.channels, flat.size // layout.channels, 1)
-                regions[name] = flat.view(shape, packed_strides(shape, image_order(4, channels_last=True)))
-        reads = ("x", "scale", "bias", "running_mean", "running_var")
-        given: dict[str, Any] = {name: graph.input(name, regions[name].spec) for name in reads if name in regions}
-        results = graph.norm_forward("batch", **given, eps=settings.eps, momentum=settings.momentum)
-        for name, result in zip(("y", "saved_mean", "saved_inv_std", *reads[3:]), results, strict=True):
+    def _as_images(self, arrays: dict[str, Any]) -> dict[str, Region]:
+        channels, order = self.layout.channels, image_order(4, channels_last=True)
+        shapes = {name: (1, channels, flat.size // channels, 1) for name, flat in arrays.items() if flat}
+        return {name: arrays[name].view(shape, packed_strides(shape, order)) for name, shape in shapes.items()}
+
+    def _record(self, recorder: Recorder, graph: Graph, regions: dict[str, Region], results: dict[str, Any]) -> None:
+        for name, result in results.items():
             if result:
                 target = regions[f"new_{name}"] = regions[name]
                 graph.output(f"new_{name}", result, dtype=target.dtype, strides=target.strides)
+        settings = self.settings
         record_graph(recorder, graph, regions, deterministic=settings.deterministic, autotune=settings.autotune)
+
+    def _normalize(self, recorder: Recorder, arrays: dict[str, Any], saved: BatchNormSaved | None) -> None:
+        self._require_fit()  # what backward could not take is refused here
+        graph, regions = Graph(), self._as_images(arrays)
+        reads = ("x", "scale", "bias", "running_mean", "running_var")
+        given: dict[str, Any] = {name: graph.input(name, regions[name].spec) for name in reads if name in regions}
+        results = graph.norm_forward("batch", **given, eps=self.settings.eps, momentum=self.settings.momentum)
+        names = ("y", "saved_mean", "saved_inv_std", *reads[3:])
+        self._record(recorder, graph, regions, dict(zip(names, results, strict=True)))

@@ -1,6 +1,7 @@
 """Arithmetic on regions of the workspace, by fixed-function calls, which unlike pointwise graphs take float64.
 
 Attention uses it in float64 whatever the caller's type, because cuDNN's float32 matmul engines all round to TF32.
+On a JIT-only cuDNN, graphs stand in for the plainest of those calls, in float32.
 """
 
 from __future__ import annotations
@@ -15,19 +16,21 @@ from cudnn_py._core.copies import copying, staging
 from cudnn_py._core.recorder import Recorder
 from cudnn_py._core.region import Region
 from cudnn_py.arrays.dtypes import FLOAT64, DType
-from cudnn_py.arrays.spec import TensorSpec, packed
+from cudnn_py.arrays.spec import TensorSpec, packed, same_layout
 from cudnn_py.descriptors.activation import ActivationDescriptor, ActivationMode
 from cudnn_py.descriptors.dropout import BlankDropout, DropoutDescriptor
 from cudnn_py.descriptors.launch import Constant
 from cudnn_py.descriptors.op_tensor import OpTensorDescriptor, OpTensorMode
 from cudnn_py.descriptors.reduce_tensor import ReduceTensorDescriptor, ReduceTensorMode
 from cudnn_py.descriptors.tensor import TensorDescriptor
+from cudnn_py.graph import stand_ins
 from cudnn_py.graph.builder import Graph
 from cudnn_py.graph.recording import record_graph
 from cudnn_py.ops.softmax.calls import record_softmax
 
 _MAX_MATRICES = 65535
 _LONGEST_UPLOADED_RANGE = 2**17
+_IN_PAIRS: dict[str, OpTensorMode] = {"add": "add", "norm1": "add", "min": "min", "max": "max", "amax": "max"}
 
 
 def _tensor(region: Region, shape: Sequence[int] | None = None) -> tuple[TensorDescriptor, Region]:
@@ -86,8 +89,18 @@ class Arithmetic:
         with self.recorder.scope():
             if not isinstance(b, Region):
                 b = staging.filled(self.recorder, packed((1, 1, 1, 1), a.dtype), b)
-            operator, (alpha, beta) = OpTensorDescriptor(mode, a.dtype), factors
-            operator.forward(self.recorder, _tensor(a), _tensor(b), _tensor(out), alpha=alpha, beta=beta)
+            if self.recorder.has_fixed_function:
+                operator, (alpha, beta) = OpTensorDescriptor(mode, a.dtype), factors
+                operator.forward(self.recorder, _tensor(a), _tensor(b), _tensor(out), alpha=alpha, beta=beta)
+            else:
+                stand_ins.combine(self.recorder, mode, a, self._packed(b.broadcast(a.shape)), out, factors)
+        return out
+
+    def _packed(self, x: Region) -> Region:
+        """As `load`, but for this class's own use, which `allow_copy` does not limit."""
+        if same_layout(x.spec, spec := packed(x.shape, x.dtype)):
+            return x
+        self.store(x, out := self.recorder.scratch(spec))
         return out
 
     def sqrt(self, x: Region) -> Region:
@@ -110,8 +123,11 @@ class Arithmetic:
         """`x` where `where` is above 0, and 0 elsewhere even if `x` is NaN. That is a ReLU's backward."""
         out = self.new(x.shape)
         with self.recorder.scope():
-            sign = _flat(where if where.shape == x.shape else self.expand(where, x.shape))
-            ActivationDescriptor("relu").backward(self.recorder, sign, sign, _flat(x), _flat(out))
+            where = where if where.shape == x.shape else self.expand(where, x.shape)
+            if self.recorder.has_fixed_function:
+                ActivationDescriptor("relu").backward(self.recorder, *map(_flat, (where, where, x, out)))
+            else:
+                stand_ins.select(self.recorder, x, where, out)
         return out
 
     def apply(
@@ -136,11 +152,30 @@ class Arithmetic:
     def reduce(self, mode: ReduceTensorMode, x: Region, shape: Sequence[int]) -> Region:
         if x.shape == tuple(shape):
             return x
+        if not self.recorder.has_fixed_function and mode in _IN_PAIRS:
+            return self._reduce_in_pairs(mode, x, shape)
         out, reduction = self.new(shape), ReduceTensorDescriptor(mode, self.dtype)
         source, target = _tensor(x), _tensor(out)
         with self.recorder.scope():
             workspace = self.recorder.scratch(reduction.workspace_size(self.recorder, source[0], target[0]))
             reduction.forward(self.recorder, source, target, workspace=workspace)
+        return out
+
+    def _reduce_in_pairs(self, mode: ReduceTensorMode, x: Region, shape: Sequence[int]) -> Region:
+        """Fold the second half of each axis onto the first, until one position is left."""
+        out = self.new(shape)
+        with self.recorder.scope():
+            if mode in ("amax", "norm1"):
+                rest = self.magnitude(x)
+            else:
+                self.store(x, rest := self.new(x.shape))
+            for axis, size in enumerate(shape):
+                while (count := rest.shape[axis]) > size:
+                    first, second = (rest.narrow(axis, start, count // 2) for start in (0, count - count // 2))
+                    with self.recorder.scope():
+                        self.store(self.combine(_IN_PAIRS[mode], self._packed(first), second), first)
+                    rest = rest.narrow(axis, 0, count - count // 2)
+            self.store(rest, out)
         return out
 
     def log_softmax(self, x: Region) -> tuple[Region, Region]:

@@ -183,7 +183,8 @@ def _compute(recorder: Recorder, formula: Formula, reads: Sequence[Region], out:
     types = {region.dtype for region in (*reads, out)}
     fixed = None if engine == "graph" else formula.fixed_function
     build = None if engine == "fixed_function" or FLOAT64 in types else formula.graph
-    if build and not (fixed and types == {FLOAT32} and out.size <= _NOT_WORTH_COMPILING):
+    is_small = types == {FLOAT32} and out.size <= _NOT_WORTH_COMPILING
+    if build and not (fixed and is_small and recorder.has_fixed_function):
         graph = _graph(build, tuple(read.spec for read in reads), out.spec)
         try:
             record_graph(recorder, graph, {f"x{number}": read for number, read in enumerate(reads)} | {"y": out})

@@ -46,7 +46,8 @@ def reduce(recorder: Recorder, mode: str, x: Region, out: Region) -> None:
     if not out.size:
         return
     terms, kernel, order = x.size // out.size, _KERNELS[mode], memory_order(x.spec)
-    drifts = mode in ("prod", "norm2") or (terms > _FLOAT32_TERMS and kernel in ("add", "norm1"))
+    is_long = terms > _FLOAT32_TERMS and recorder.has_fixed_function  # graphs sum in pairs, which does not drift
+    drifts = mode in ("prod", "norm2") or (is_long and kernel in ("add", "norm1"))
     arithmetic = Arithmetic(recorder, FLOAT64 if drifts else compute_type(x.dtype))
     spec = packed(out.shape, arithmetic.dtype, order)
     with recorder.scope():
@@ -101,7 +102,7 @@ def _once(arithmetic: Arithmetic, kernel: ReduceTensorMode, x: Region, shape: Se
     No finite term comes near that number once it is halved, so a second pass tells the two apart.
     """
     result = arithmetic.reduce(kernel, x, shape)
-    if kernel not in ("min", "max"):
+    if kernel not in ("min", "max") or not arithmetic.recorder.has_fixed_function:
         return result
     sign = 1 if kernel == "max" else -1
     halved = arithmetic.reduce(kernel, arithmetic.combine("mul", x, 0.5), shape)

@@ -39,7 +39,8 @@ def backward(recorder: Recorder, x: Region, dy: Region, scale: Region | None, gr
 
 def _route(recorder: Recorder, x: Region) -> Route:
     routes = for_inference(x.spec, Settings("spatial", eps=0.0, momentum=0.0, relu=False))
-    return next(route for route in routes if not (recorder.dynamic and route.compiles_for_each_size))
+    avoids_compiling = recorder.dynamic and recorder.has_fixed_function
+    return next(route for route in routes if not (avoids_compiling and route.compiles_for_each_size))
 
 
 def _ones(recorder: Recorder, x: Region) -> Region:

@@ -13,7 +13,7 @@ from cudnn_py._core.copies import copying, staging
 from cudnn_py._core.recorder import Recorder
 from cudnn_py._core.region import Region
 from cudnn_py._core.symbols import pinned
-from cudnn_py.arrays.dtypes import FLOAT32
+from cudnn_py.arrays.dtypes import FLOAT32, FLOAT64
 from cudnn_py.arrays.spec import TensorSpec, packed
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.graph.builder import Graph
@@ -206,7 +206,7 @@ def _bias_gradient(recorder: Recorder, dbias: Region, bias: Region) -> Iterator[
         copying.zero(recorder, target)  # the engines skip tiles that are masked entirely
         yield target
     if dbias.shape != bias.shape:
-        math = Arithmetic(recorder)
+        math = Arithmetic(recorder, FLOAT64 if recorder.has_fixed_function else FLOAT32)
         math.store(math.reduce("add", math.load(target), dbias.shape), dbias)
 
 
