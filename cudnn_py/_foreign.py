@@ -13,8 +13,8 @@ from typing import Any
 from cudnn_ctypes import PROTOTYPES, Parameter, cudnnCallback_t, cudnnStatus_t
 from cudnn_py import _checks, loader
 from cudnn_py.errors import BadParamError, ClosedError, CudnnError, NotSupportedError, from_status
-from cudnn_py.loader.library import release_of
-from cudnn_py.loader.names import VARIABLE
+from cudnn_py.loader.library import release_of, why_unloaded
+from cudnn_py.loader.names import VARIABLE, cudnn_wheel
 
 _REASON_BYTES = 16384
 _FLOAT_BITS: dict[Any, int] = {ctypes.c_float: 32, ctypes.c_double: 64}
@@ -40,7 +40,7 @@ def needs_full_library(what: str) -> str:
     unset = f", and unset {VARIABLE}" if os.environ.get(VARIABLE) else ""
     return (
         f"{what} needs the full cuDNN, but this is the JIT-only {dotted(library.version)}; "
-        f"install nvidia-cudnn-cu{library.cuda_version[0]}{unset}"
+        f"install {cudnn_wheel(library.cuda_version[0])}{unset}"
     )
 
 
@@ -105,6 +105,8 @@ def failure(name: str, status: int, fresh: bool = True) -> CudnnError:
         reason = f"cuDNN's last message, which may be from an earlier call: {reason}"
     if status == cudnnStatus_t.CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE and loader.load().jit_only:
         reason = needs_full_library("it") + (f" ({reason})" if reason else "")
+    elif status == cudnnStatus_t.CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED:
+        reason = why_unloaded(loader.load()) or reason
     return from_status(status, name, reason, _newer_status_name(status))
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cudnn_py.doctor.probes import Machine
 from cudnn_py.doctor.report import File, Finding, Recommendation, Severity
-from cudnn_py.loader import names
+from cudnn_py.loader import conda, cures, names
 from cudnn_py.loader.wheel import Wheel, wheels_in
 from cudnn_py.runtime.support import best_fit
 
@@ -44,19 +44,30 @@ def cuda_of(package: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def recommend(machine: Machine, installed_cuda: int | None, wheels: Sequence[Wheel]) -> Recommendation | None:
-    """The newest cuDNN for these GPUs and this driver, with all that it needs. None if none would run."""
+def conda_prefix(files: Sequence[File]) -> Path | None:
+    """The conda environment in which to install another cuDNN, or None to use pip."""
+    if files and files[0].state != "shadowed":
+        return cures.conda_prefix_for(Path(files[0].path).parent)
+    return conda.running_prefix()
+
+
+def recommend(
+    machine: Machine, installed_cuda: int | None, wheels: Sequence[Wheel], prefix: Path | None = None
+) -> Recommendation | None:
+    """The newest cuDNN for these GPUs and this driver, with all that it needs. None if none would run.
+
+    It is JIT-only if the `wheels` that it replaces are, and a JIT-only release runs on these GPUs.
+    """
     driver = machine.driver.cuda_version if machine.driver else None
     fit = best_fit([gpu.compute_capability for gpu in machine.gpus], driver, installed_cuda)
     if fit is None:
         return None
-    package = f"nvidia-cudnn-cu{fit.cuda_major}"
-    requirement = f"{package}>={names.MAJOR}.1,<{names.dotted(fit.before or (names.MAJOR + 1,))}"
-    parts = [names.cuda_requirement(part, fit.cuda_major) for part in ("cublas", "cuda-nvrtc", "cuda-runtime")]
-    command = f'pip install --upgrade "{requirement}" {" ".join(parts)}'
-    if any(wheel.package != package for wheel in wheels):
+    jit_only = fit.before is None and any("-jit" in wheel.package for wheel in wheels)
+    requirement = cures.cudnn_requirement(*fit, jit_only)
+    command = cures.install_cudnn(prefix, *fit, jit_only)
+    if any(wheel.package != names.cudnn_wheel(fit.cuda_major, jit_only) for wheel in wheels):
         command = f"{uninstall(wheels)} && {command}"
-    if os.environ.get(names.VARIABLE):  # It would shadow the new wheel.
+    if os.environ.get(names.VARIABLE):  # It would shadow the new one.
         command = f"{unset(names.VARIABLE)} && {command}"
     return Recommendation(requirement, command)
 

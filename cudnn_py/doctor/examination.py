@@ -7,7 +7,16 @@ import platform
 import sysconfig
 
 import cudnn_py
-from cudnn_py.doctor import advice, install_findings, inventory, machine_findings, probes, run_trials, workers
+from cudnn_py.doctor import (
+    advice,
+    install_findings,
+    inventory,
+    machine_findings,
+    probes,
+    qualification,
+    run_trials,
+    workers,
+)
 from cudnn_py.doctor.report import Finding, Report
 from cudnn_py.loader import names
 
@@ -27,7 +36,8 @@ def examine(timeout: float) -> Report:
     files = inventory.cudnn_files(libraries.release if libraries else None)
     wheels = advice.installed_wheels(files)
     cuda_major = libraries.cudnn.cuda_version[0] if libraries else advice.cuda_of(wheels[0].package) if wheels else None
-    recommended = advice.recommend(machine, cuda_major, wheels)
+    prefix = advice.conda_prefix(files)
+    recommended = advice.recommend(machine, cuda_major, wheels, prefix)
 
     findings: list[Finding] = []
     gpus = list(machine.gpus)
@@ -35,8 +45,12 @@ def examine(timeout: float) -> Report:
         findings += install_findings.of_failure(loading, files, recommended)
     else:
         gpus = machine_findings.with_support(libraries.cudnn, machine)
+        gpus = qualification.with_qualification(libraries.cudnn, gpus)
+        if libraries.cudnn.jit_only:
+            findings.append(install_findings.of_jit_only(advice.recommend(machine, cuda_major, (), prefix)))
         findings += install_findings.of_libraries(libraries, files, recommended)
         findings += machine_findings.of_gpus(libraries, machine, gpus, recommended)
+        findings += qualification.of_gpus(libraries.cudnn, gpus)
     if isinstance(starting, workers.Failure):
         findings.append(machine_findings.of_failure(starting))
     else:

@@ -16,10 +16,10 @@ from cudnn_py.doctor.report import File, Finding, Recommendation, Severity
 from cudnn_py.doctor.workers import Failure
 from cudnn_py.graph.cache import disk_cache
 from cudnn_py.loader import names, search
-from cudnn_py.loader.wheel import reinstall
+from cudnn_py.loader.choice import is_configured_as_jit_only
+from cudnn_py.loader.cures import reinstall
 
-_CONFIGURATION = "CUDNN_LIB_CONFIG"
-_CURED_BY_A_WHEEL = ("Reinstall cuDNN", "Upgrade this cuDNN")
+_CURED_BY_ANOTHER = ("Reinstall cuDNN", "Upgrade this cuDNN")
 
 
 def of_failure(failure: Failure, files: Sequence[File], recommended: Recommendation | None) -> Iterator[Finding]:
@@ -32,7 +32,7 @@ def of_failure(failure: Failure, files: Sequence[File], recommended: Recommendat
     else:
         finding = advice.from_error("error", "load-failed", failure.error)
 
-    if failure.text.endswith(search.INSTALL):
+    if finding.cure == f"{search.INSTALL}.":
         finding = Finding("error", "no-cudnn", finding.message, "No cuDNN 9 would run on this GPU with this driver.")
         if recommended:
             cure = f"Set {names.VARIABLE} to a {names.MAIN}, or install the cuDNN that suits this machine."
@@ -42,8 +42,8 @@ def of_failure(failure: Failure, files: Sequence[File], recommended: Recommendat
     elif clash := _two_wheels("error", files, recommended):
         yield clash
         finding = replace(finding, cure=clash.cure, command=clash.command)
-    elif recommended and not finding.command and (finding.cure or "").startswith(_CURED_BY_A_WHEEL):
-        cure = f"{finding.cure} The newest wheel for this machine would also do."
+    elif recommended and not finding.command and (finding.cure or "").startswith(_CURED_BY_ANOTHER):
+        cure = f"{finding.cure} The newest cuDNN for this machine would also do."
         finding = replace(finding, cure=cure, command=recommended.command)
     yield finding
 
@@ -62,10 +62,11 @@ def of_libraries(libraries: Libraries, files: Sequence[File], recommended: Recom
             "its own release. Upgrading either copy will change which files are used.",
             f"Uninstall one of the two, or set {names.VARIABLE} to {release.folder / names.MAIN}.",
         )
-    if os.environ.get(_CONFIGURATION) == "GRAPH_JIT_ONLY":
-        message = f"{_CONFIGURATION} is GRAPH_JIT_ONLY, which turns off the fixed-function calls and most engines."
-        yield Finding("warning", "reduced-configuration", message, "Unset it.", advice.unset(_CONFIGURATION))
-    for part in release.omitted:
+    if is_configured_as_jit_only() and not release.jit_only:
+        variable = names.CONFIGURATION
+        message = f"{variable} is {names.JIT_CONFIGURATION}, which turns off the fixed-function calls and most engines."
+        yield Finding("warning", "reduced-configuration", message, "Unset it.", advice.unset(variable))
+    for part in () if release.jit_only else release.omitted:
         yield Finding(
             "note",
             "omitted-sub-library",
@@ -81,6 +82,15 @@ def of_libraries(libraries: Libraries, files: Sequence[File], recommended: Recom
             f"{c.CUDNN_MAJOR}.{c.CUDNN_MINOR}. It works, but what it added is out of reach.",
             "Upgrade cudnn_py, or regenerate its bindings.",
         )
+
+
+def of_jit_only(full: Recommendation | None) -> Finding:
+    message = (
+        "This cuDNN is JIT-only. It runs graphs, and the operations that are made of them, with kernels that it "
+        "compiles at run time. It has no precompiled engines and no fixed-function calls."
+    )
+    cure = "If you need those, install the full cuDNN, which is then used in its place."
+    return Finding("note", "jit-only", message, cure, full.command if full else None)
 
 
 def _two_wheels(severity: Severity, files: Sequence[File], recommended: Recommendation | None) -> Finding | None:

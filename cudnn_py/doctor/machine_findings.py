@@ -6,13 +6,14 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from cudnn_py.doctor import advice
 from cudnn_py.doctor.probes import Libraries, Machine
 from cudnn_py.doctor.report import Cudnn, Finding, Gpu, Recommendation
 from cudnn_py.doctor.workers import Failure
 from cudnn_py.errors import UnsupportedDeviceError
-from cudnn_py.loader import names
+from cudnn_py.loader import conda, names
 from cudnn_py.runtime.support import check_support, update_driver
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -54,7 +55,9 @@ def of_driver(machine: Machine) -> Iterator[Finding]:
     """Why there is no GPU, if there is none, and whether cuda-bindings suits the driver."""
     supported = machine.driver.cuda_version if machine.driver else None
     major = min(supported[0], 13) if supported and supported[0] >= _OLDEST_CUDA else _OLDEST_CUDA
-    bindings = f'pip install --upgrade "cuda-bindings=={major}.*"'
+    bindings, prefix = f'pip install --upgrade "cuda-bindings=={major}.*"', conda.running_prefix()
+    if prefix and (machine.bindings_major is None or conda.installed(prefix, "cuda-bindings")):
+        bindings = conda.install(prefix, f"cuda-bindings={major}")
     if machine.bindings_major is None:
         yield Finding(
             "error", "no-bindings", f"cuda-bindings cannot be imported: {machine.reason}", "Install it.", bindings
@@ -139,11 +142,16 @@ def of_gpus(
             )
         if libraries.nvrtc_newest_gpu and gpu.compute_capability > libraries.nvrtc_newest_gpu:
             parts = (names.cuda_requirement(part, cudnn.cuda_version[0]) for part in ("cuda-nvrtc", "cublas"))
+            command = f"pip install --upgrade {' '.join(parts)}"
+            if prefix := conda.prefix_of(Path(libraries.nvrtc.path).parent):
+                major, minor = libraries.nvrtc.version
+                newer = f'"cuda-nvrtc>={major}.{minor + 1},<{major + 1}"'
+                command = conda.install(prefix, newer, "libcublas")
             yield Finding(
                 "warning",
                 "old-nvrtc",
                 f"NVRTC {names.dotted(libraries.nvrtc.version)} compiles up to compute capability "
                 f"{names.dotted(libraries.nvrtc_newest_gpu)}, and {has}, so engines that compile at run time may fail.",
                 "Upgrade NVRTC, and cuBLAS with it.",
-                f"pip install --upgrade {' '.join(parts)}",
+                command,
             )

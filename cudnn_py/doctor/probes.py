@@ -14,13 +14,13 @@ from cudnn_py.loader.library import release_of
 from cudnn_py.loader.release import Release
 from cudnn_py.runtime import cuda
 
-_VERSION_CHECKS = ("cudnnGraphVersionCheck", "cudnnOpsVersionCheck", "cudnnCnnVersionCheck", "cudnnAdvVersionCheck")
+_FULL_VERSION_CHECKS = ("cudnnOpsVersionCheck", "cudnnCnnVersionCheck", "cudnnAdvVersionCheck")
 
 
 class Libraries(NamedTuple):
     cudnn: Cudnn
     release: Release
-    cublas: CudaLibrary
+    cublas: CudaLibrary | None
     nvrtc: CudaLibrary
     nvrtc_newest_gpu: Version | None
 
@@ -36,12 +36,14 @@ class Machine(NamedTuple):
 def libraries() -> Libraries:
     """Load cuDNN, and have it open and check its sub-libraries as it would on first use."""
     library = loader.load()
-    for name in _VERSION_CHECKS:
+    raw.cudnnGraphVersionCheck()
+    for name in () if library.jit_only else _FULL_VERSION_CHECKS:
         getattr(raw, name)()
-    newest = raw.cudnnGetMaxDeviceVersion()
-    cudnn = Cudnn(library.path, library.version, library.cuda_version, (newest // 100, newest % 100 // 10))
+    major, minor = divmod(raw.cudnnGetMaxDeviceVersion() // 10, 10)
+    cudnn = Cudnn(library.path, library.version, library.cuda_version, (major, minor), library.jit_only)
     cuda_major = library.cuda_version[0]
-    return Libraries(cudnn, release_of(library), _cublas(names.cublaslt(cuda_major)), *_nvrtc(names.nvrtc(cuda_major)))
+    cublas = None if library.jit_only else _cublas(names.cublaslt(cuda_major))
+    return Libraries(cudnn, release_of(library), cublas, *_nvrtc(names.nvrtc(cuda_major)))
 
 
 def _cublas(name: str) -> CudaLibrary:

@@ -21,6 +21,7 @@ class Cudnn:
     version: Version
     cuda_version: Version
     max_compute_capability: Version
+    jit_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Gpu:
     name: str
     compute_capability: Version
     supported: bool | None = None
+    qualified: bool | None = None
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,11 @@ _BROKEN_INSTALL = (
 )
 
 
+def needs_full_library(detail: str | None) -> bool:
+    """Whether a refusal is one that only a JIT-only cuDNN makes."""
+    return "JIT-only" in (detail or "")
+
+
 def families() -> list[str]:
     return sorted(module.name for module in pkgutil.iter_modules(trials.__path__) if not module.name.startswith("_"))
 
@@ -42,7 +47,7 @@ def attempt(family: str, gpu: int) -> Trial:
         try:
             module.run(checker)
         except NotSupportedError as error:
-            if error.status in _BROKEN_INSTALL:
+            if error.status in _BROKEN_INSTALL and not needs_full_library(str(error)):
                 raise
             return Trial(family, gpu, "refused", detail=str(error))
         except WrongValueError as error:
@@ -92,8 +97,12 @@ def _ran_out_of_memory(outcome: Trial | workers.Failure) -> bool:
 def _judge(results: Sequence[Trial], busy: set[str], upgrade: str | None) -> Iterator[Finding]:
     """One finding for each cause, however many families it struck."""
     causes: dict[tuple[str, str | None], list[Trial]] = {}
+    lacking = [trial for trial in results if trial.status == "refused" and needs_full_library(trial.detail)]
+    if lacking:
+        listed = ", ".join(trial.family for trial in lacking)
+        yield Finding("note", "trial-needs-full", f"On GPU {lacking[0].gpu}, these need the full cuDNN: {listed}.")
     for trial in results:
-        if trial.status != "passed":
+        if trial.status != "passed" and trial not in lacking:
             causes.setdefault((trial.status, trial.detail), []).append(trial)
     for (status, detail), struck in causes.items():
         subject = f"On GPU {struck[0].gpu}, {', '.join(trial.family for trial in struck)}"

@@ -8,9 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from cudnn_py.doctor.report import CudaLibrary, Finding, Report, Version
+from cudnn_py.doctor.run_trials import needs_full_library
 from cudnn_py.loader.names import dotted
 
 _SUPPORT = {True: "supported", False: "not supported", None: "support unknown"}
+_QUALIFIED = {True: "qualified", False: "not qualified", None: ""}
 _WIDTH = 100
 
 
@@ -52,10 +54,14 @@ def _libraries(report: Report) -> Iterator[tuple[str, str, str]]:
         return (name, dotted(library.version), library.path) if library else (name, "not loaded", "")
 
     if cudnn := report.cudnn:
-        yield "cuDNN", f"{dotted(cudnn.version)} for CUDA {dotted(cudnn.cuda_version)}", cudnn.path
+        yield (
+            "cuDNN",
+            f"{dotted(cudnn.version)}{' JIT-only' * cudnn.jit_only} for CUDA {dotted(cudnn.cuda_version)}",
+            cudnn.path,
+        )
     else:
         yield row("cuDNN", None)
-    yield row("cuBLASLt", report.cublas)
+    yield ("cuBLASLt", "not needed", "") if cudnn and cudnn.jit_only else row("cuBLASLt", report.cublas)
     yield row("NVRTC", report.nvrtc)
     if driver := report.driver:
         cuda = f"for CUDA {dotted(driver.cuda_version)}" if driver.cuda_version else None
@@ -66,13 +72,21 @@ def _libraries(report: Report) -> Iterator[tuple[str, str, str]]:
 
 def _gpus(report: Report) -> Iterator[tuple[str, ...]]:
     for gpu in report.gpus:
-        yield str(gpu.index), gpu.name, f"compute capability {dotted(gpu.compute_capability)}", _SUPPORT[gpu.supported]
+        capability = f"compute capability {dotted(gpu.compute_capability)}"
+        yield str(gpu.index), gpu.name, capability, _SUPPORT[gpu.supported], _QUALIFIED[gpu.qualified]
 
 
 def _trials(report: Report) -> Iterator[tuple[str, ...]]:
     for trial in report.trials:
         error = "" if trial.relative_error is None else f"relative error {trial.relative_error:.0e}"
-        yield f"GPU {trial.gpu}", trial.family, trial.status, error, trial.route or ""
+        lacking = trial.status == "refused" and needs_full_library(trial.detail)
+        yield (
+            f"GPU {trial.gpu}",
+            trial.family,
+            "needs the full cuDNN" if lacking else trial.status,
+            error,
+            trial.route or "",
+        )
 
 
 def _finding(finding: Finding) -> Iterator[str]:

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from cudnn_py.errors import LibraryError
 from cudnn_py.loader import names, process, search
+from cudnn_py.loader.cures import reinstall
 from cudnn_py.loader.release import Release, check_machine, graph_version, read_release
-from cudnn_py.loader.wheel import reinstall
+
+_KNOWS_IT_IS_JIT_ONLY = (9, 14)
 
 
 def choose_release() -> Release:
@@ -31,13 +33,22 @@ def choose_release() -> Release:
         release = read_release(main, twin.parent)
     for part in release.omitted:
         if foreign := search.opened_by_cudnn(names.part(part), release.folder):
-            cure = "Use that one in its place" if release.jit_only else "Upgrade this cuDNN"
+            cure = f"Set {names.VARIABLE} to {foreign.parent}" if release.jit_only else "Upgrade this cuDNN"
             raise LibraryError(
                 f"{release} has no {names.part(part)}, and would load {foreign} from another release.\n"
                 f"  {cure}, or take the other off {names.LINKER_VARIABLE} or uninstall it."
             )
+    if release.jit_only and release.version < _KNOWS_IT_IS_JIT_ONLY and not is_configured_as_jit_only():
+        raise LibraryError(
+            f"{release} looks for the full cuDNN's engines unless {names.CONFIGURATION} is {names.JIT_CONFIGURATION}.\n"
+            f"  Upgrade this cuDNN to {names.dotted(_KNOWS_IT_IS_JIT_ONLY)} or later, or set that variable."
+        )
     check_unmixed(release)
     return release
+
+
+def is_configured_as_jit_only() -> bool:
+    return os.environ.get(names.CONFIGURATION) == names.JIT_CONFIGURATION
 
 
 def check_unmixed(release: Release) -> None:

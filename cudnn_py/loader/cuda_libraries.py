@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cudnn_py.errors import LibraryError
-from cudnn_py.loader import names, process, search
+from cudnn_py.loader import cures, names, process, search
 from cudnn_py.loader.release import Release, check_machine, opened
-from cudnn_py.loader.wheel import reinstall, wheels_in
+from cudnn_py.loader.wheel import wheels_in
 
 
 def load_cuda_libraries(release: Release, cuda_major: int) -> None:
@@ -45,23 +45,20 @@ class _Package:
     cuda_major: int
     release: Release
 
-    @property
-    def requirement(self) -> str:
-        return names.cuda_requirement(self.component, self.cuda_major)
-
     def find(self, name: str) -> Path:
         folder = self.release.folder
         if path := process.loaded_path(name) or search.cuda_library(name, self.cuda_major, folder):
             return path
-        cure = f"Add its folder to {names.LINKER_VARIABLE}, or install it: pip install {self.requirement}"
+        command = cures.install_cuda(cures.conda_prefix_for(folder), self.cuda_major, self.component)
+        cure = f"Add its folder to {names.LINKER_VARIABLE}, or install it: {command}"
         if len(wheels_in(folder)) > 1:
-            cure = reinstall(folder)
+            cure = cures.reinstall(folder)
         raise LibraryError(
             f"{self.release} is built for CUDA {self.cuda_major} and needs {name}, which was not found.\n  {cure}"
         )
 
     def load(self, name: str, path: Path) -> ctypes.CDLL:
-        cure = f"Reinstall it: pip install --force-reinstall --no-deps {self.requirement}"
+        cure = f"Reinstall it: {cures.reinstall_cuda(path.parent, self.cuda_major, self.component)}"
         if process.loaded_path(name):
             return process.open_library(Path(name), cure)
         with opened(path, cure) as file:

@@ -12,8 +12,8 @@ from cudnn_py.errors import LibraryError
 from cudnn_py.loader import names, process
 from cudnn_py.loader.choice import check_unmixed, choose_release
 from cudnn_py.loader.cuda_libraries import load_cuda_libraries
+from cudnn_py.loader.cures import reinstall
 from cudnn_py.loader.release import Release
-from cudnn_py.loader.wheel import reinstall
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Library:
     """The CUDA release that it was built with."""
     cdll: ctypes.CDLL
     _release: Release = field(repr=False, compare=False)
+    _unloaded: str = field(default="", repr=False, compare=False)
 
     @property
     def jit_only(self) -> bool:
@@ -60,6 +61,11 @@ def release_of(library: Library) -> Release:
     return library._release  # noqa: SLF001
 
 
+def why_unloaded(library: Library) -> str:
+    """Which of its sub-libraries could not be loaded for the lack of a driver, if any."""
+    return library._unloaded  # noqa: SLF001
+
+
 def _load() -> Library:
     if sys.platform not in ("linux", "win32"):
         raise LibraryError(f"cuDNN exists only for Linux and Windows, and this is {sys.platform}.")
@@ -82,18 +88,20 @@ def _load() -> Library:
 
     # The linker answers a request by name with a library of that name that is already loaded. So
     # loading each by its path now keeps cuDNN from finding another release's later.
+    unloaded = ""
     for path in release.parts.values():
         try:
             process.open_library(path, cure)
         except LibraryError as error:
             if not _LACKS_DRIVER.search(str(error)):
                 raise
+            unloaded = f"{path.name} links to the NVIDIA driver, which is missing or too old; install or update it"
     cdll = process.open_library(release.main, cure)
 
     # This first forwarded call shows which graph library the main one really picks.
     _call(cdll, "cudnnGetVersion")
     check_unmixed(release)
-    return Library(str(release.main), release.version, cuda_version, cdll, release)
+    return Library(str(release.main), release.version, cuda_version, cdll, release, unloaded)
 
 
 def _call(library: ctypes.CDLL, name: str) -> int:

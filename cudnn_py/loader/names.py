@@ -11,8 +11,15 @@ else:
 
 MAJOR = 9
 VARIABLE = "CUDNN_PY_LIBRARY"
+CONFIGURATION, JIT_CONFIGURATION = "CUDNN_LIB_CONFIG", "GRAPH_JIT_ONLY"
+# The JIT-only packages hold the main library, and only these sub-libraries.
+JIT_PARTS = ("graph", "engines_runtime_compiled")
 PREFIX_VARIABLES = ("CUDNN_PATH", "CUDA_PATH", "CUDA_HOME")
 CUDNN_WHEEL_INFO = "nvidia_cudnn_*.dist-info"
+
+
+def cudnn_wheel(cuda_major: int, jit_only: bool = False) -> str:
+    return f"nvidia-cudnn{'-jit' * jit_only}-cu{cuda_major}"
 
 
 def cuda_requirement(component: str, cuda_major: int) -> str:

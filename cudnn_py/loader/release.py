@@ -12,7 +12,8 @@ from pathlib import Path
 from cudnn_py.errors import LibraryError
 from cudnn_py.loader import names, search
 from cudnn_py.loader.binary import Binary, DamagedFileError
-from cudnn_py.loader.wheel import Wheel, conda_packages, foreign_file, reinstall, wheels_in
+from cudnn_py.loader.cures import reinstall
+from cudnn_py.loader.wheel import Wheel, foreign_file, wheels_in
 
 if sys.platform == "win32":
     from cudnn_py.loader.windows.pe import Dll as _Format
@@ -22,8 +23,6 @@ else:
 # Every cuDNN 9 has these sub-libraries, listed so that each follows those it links to. Any that a
 # later release adds are found in its own string constants, and link only to these.
 _PARTS = ("graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled", "engines_runtime_compiled")
-# The JIT-only packages hold the same main library, and only these sub-libraries.
-_JIT_PARTS = ("graph", "engines_runtime_compiled")
 # 9.20 looks for this one, but was shipped without it and works without it.
 _SHIPPED_SINCE = {"engines_tensor_ir": (9, 21, 0)}
 # The constants that cuDNN's own version checks compare. The other sub-libraries have none.
@@ -57,7 +56,7 @@ def read_release(main: Path, folder: Path) -> Release:
     """The release made of this main library and the sub-libraries in `folder`."""
     cure = reinstall(folder)
     wheels = wheels_in(folder)
-    jit_only = _is_jit_only(folder, wheels)
+    jit_only = search.is_jit_only(folder)
     with opened(main, cure) as file:
         _check_main(main, file.soname)
         machine = file.machine
@@ -134,17 +133,9 @@ def opened(path: Path, cure: str) -> Iterator[Binary]:
         raise LibraryError(f"{path} {error}.\n  {cure}") from None
 
 
-def _is_jit_only(folder: Path, wheels: list[Wheel]) -> bool:
-    """Whether the folder has none of the full library's own files, and no package manager says that it should."""
-    files = [names.part(part) for part in _PARTS if part not in _JIT_PARTS]
-    if any(os.path.lexists(folder / name) or any(name in wheel.sizes for wheel in wheels) for name in files):
-        return False
-    return all("jit" in package for package in conda_packages(folder))
-
-
 def _shipped_without(part: str, version: tuple[int, int, int], wheels: list[Wheel], jit_only: bool) -> bool:
     if jit_only:
-        return part not in _JIT_PARTS and all(names.part(part) not in wheel.sizes for wheel in wheels)
+        return part not in names.JIT_PARTS and all(names.part(part) not in wheel.sizes for wheel in wheels)
     if part in _PARTS:
         return False
     unrecorded = bool(wheels) and all(names.part(part) not in wheel.sizes for wheel in wheels)

@@ -6,19 +6,19 @@ whichever CUDA version it meets first.
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cudnn_py.errors import LibraryError
-from cudnn_py.loader import names
+from cudnn_py.loader import conda, cures, names
+from cudnn_py.loader.wheel import wheels_in
 
-INSTALL = (
-    'Install one of cudnn_py\'s extras: pip install ".[cu12]" in its source folder, or ".[cu13]" for '
-    f"CUDA 13; or set {names.VARIABLE} to a {names.MAIN}."
-)
+INSTALL = f"Set {names.VARIABLE} to a {names.MAIN}, or install cuDNN"
 CORRECT_VARIABLE = f"Set {names.VARIABLE} to the path of a {names.MAIN}, or unset it."
+_COMMONEST_CUDA = 12  # whose builds run with every driver that cudnn_py does
 
 
 def requested_cudnn() -> Path | None:
@@ -40,15 +40,25 @@ def cudnn_folders() -> list[Path]:
 
 
 def installed_cudnn() -> Path:
-    """The main library of the first cuDNN 9 among wheels, conda and the system."""
+    """The main library of the first cuDNN 9 among wheels, conda and the system. A JIT-only one comes last."""
     folders = cudnn_folders()
-    if path := _first(names.MAIN, folders):
+    found = [folder for folder in folders if os.path.isfile(folder / names.MAIN)]
+    if path := _first(names.MAIN, itertools.chain(itertools.filterfalse(is_jit_only, found), found)):
         return path
+    cure = f"{INSTALL}: {cures.install_cudnn(conda.running_prefix(), _COMMONEST_CUDA)}"
     for folder in folders:
         for other in sorted(folder.glob(names.ANY_MAIN)) if os.access(folder, os.R_OK) else ():
             if not other.name.startswith(names.MAIN):
-                raise LibraryError(f"cudnn_py needs cuDNN {names.MAJOR}, but found only {other}.\n  {INSTALL}")
-    raise LibraryError(f"{names.MAIN} is in no wheel on sys.path, conda environment or system folder.\n  {INSTALL}")
+                raise LibraryError(f"cudnn_py needs cuDNN {names.MAJOR}, but found only {other}.\n  {cure}")
+    raise LibraryError(f"{names.MAIN} is in no wheel on sys.path, conda environment or system folder.\n  {cure}")
+
+
+def is_jit_only(folder: Path) -> bool:
+    """Whether the cuDNN there is JIT-only. Its package tells, where it has one, since a full one can lose files."""
+    if packages := [wheel.package for wheel in wheels_in(folder)] or conda.cudnn_packages(folder):
+        return all("-jit" in package for package in packages)
+    parts = {path.name for path in folder.glob(names.part("*"))}
+    return names.part("graph") in parts and parts <= set(map(names.part, names.JIT_PARTS))
 
 
 def cuda_library(name: str, cuda_major: int, near: Path) -> Path | None:
@@ -78,9 +88,7 @@ def _wheel_folders(layout: Iterable[str]) -> list[Path]:
 
 
 def _conda_folders() -> Iterator[Path]:
-    # sys.prefix covers an environment that runs without having been activated.
-    running = sys.prefix if os.path.isdir(Path(sys.prefix, "conda-meta")) else None
-    return _under(running, os.environ.get("CONDA_PREFIX"))
+    return _under(conda.running_prefix(), os.environ.get("CONDA_PREFIX"))
 
 
 def _system_folders() -> Iterator[Path]:
@@ -91,8 +99,8 @@ def _system_folders() -> Iterator[Path]:
     yield from names.installer_folders()
 
 
-def _under(*prefixes: str | None) -> Iterator[Path]:
-    return (folder for prefix in prefixes if prefix for folder in names.prefix_folders(prefix))
+def _under(*prefixes: Path | str | None) -> Iterator[Path]:
+    return (folder for prefix in prefixes if prefix for folder in names.prefix_folders(str(prefix)))
 
 
 def linker_folders() -> list[Path]:

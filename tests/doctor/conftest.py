@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.loader.conftest import cuda_files, cudnn8, older, ours, plain, run  # noqa: F401
+from tests.loader.conftest import cuda_files, cudnn8, jit, older, ours, plain, run  # noqa: F401
 
 
 @pytest.fixture(scope="session")

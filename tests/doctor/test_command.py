@@ -2,8 +2,10 @@
 
 import dataclasses
 import json
+import os
 import re
 import resource
+import sys
 import time
 import typing
 
@@ -81,7 +83,7 @@ def test_the_manual_names_every_field_value_and_code():
     classes = [value for value in vars(shapes).values() if dataclasses.is_dataclass(value)]
     words = {field.name for kind in classes for field in dataclasses.fields(kind)}
     words.update(*map(typing.get_args, (shapes.Severity, shapes.FileState, shapes.TrialStatus)))
-    for name in ("install_findings", "machine_findings", "run_trials"):
+    for name in ("install_findings", "machine_findings", "qualification", "run_trials"):
         words.update(re.findall(r'"([a-z]+(?:-[a-z]+)+)",', (ROOT / f"cudnn_py/doctor/{name}.py").read_text()))
     assert {word for word in words if f"`{word}`" not in MANUAL} <= {"cuda-nvrtc"}
 
@@ -103,8 +105,9 @@ def test_two_seconds_without_a_gpu(environment, tmp_path_factory):
     if why_no_gpu() is None:
         pytest.skip("the limit is for machines without a GPU")
     # An installed package has its bytecode. The first run writes that.
-    cache = str(tmp_path_factory.getbasetemp() / "bytecode")
-    environment = environment | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": None}
+    if sys.dont_write_bytecode or not os.access(ROOT, os.W_OK):
+        cache = str(tmp_path_factory.getbasetemp() / "bytecode")
+        environment = environment | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": None}
     seconds = []
     for _ in range(6):
         elapsed, _ = timed("-m", "cudnn_py", "doctor", **environment)
@@ -129,4 +132,7 @@ def test_on_a_gpu_every_trial_passes():
     assert list(statuses) == run_trials.families()
     # Older GPUs and releases may lack engines.
     complete = gpu["compute_capability"] >= [8, 0] and report["cudnn"]["version"] >= [9, 10, 2]
+    if report["cudnn"]["jit_only"]:
+        assert not complete or statuses["graph"] == statuses["scaled_dot_product_attention"] == "passed", done.stdout
+        complete = False
     assert set(statuses.values()) <= ({"passed"} if complete else {"passed", "refused"}), done.stdout

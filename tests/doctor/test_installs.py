@@ -245,3 +245,27 @@ def test_a_cudnn_that_hangs(examine, ours, tmp_path):
     found = finding(report, "load-hung")
     assert "no answer in 1 s" in found.message and found.command == reinstall(ours)
     assert not report.ok
+
+
+def test_in_a_conda_environment_the_cures_use_conda_unless_cudnn_is_a_wheel(examine, ours, plain, tmp_path):
+    (tmp_path / "conda-meta").mkdir()
+    (tmp_path / "conda-meta/cuda-bindings-13.2.0-h0_0.json").touch()
+    nothing, own, wheel = examine(
+        """
+        describe(("NVIDIA L4", (8, 9)), driver=(12, 4))
+        described = described._replace(bindings_major=13)
+        hide_installs()
+        sys.prefix = prefix
+        doctor()
+        doctor(own)
+        doctor(wheel)
+        """,
+        prefix=tmp_path,
+        own=ours.link(tmp_path / "lib64/cudnn"),
+        wheel=ours.link_as_wheel(tmp_path / "site"),
+    )
+    install = f'conda install --prefix "{tmp_path}" --channel conda-forge'
+    assert finding(nothing, "no-cudnn").command == f'{install} "cudnn>=9.1,<10" cuda-version=12'
+    assert finding(nothing, "bindings-too-new").command == f"{install} cuda-bindings=12"
+    assert_refused(own, "libcublasLt", f"{install} libcublas cuda-version={plain.cuda_version[0]}")
+    assert finding(wheel, "load-failed").command.startswith("pip install ")

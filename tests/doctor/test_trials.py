@@ -124,6 +124,8 @@ BODIES = {
     "no_nvrtc": "raise errors.from_status(cudnn_ctypes.CUDNN_STATUS_NOT_SUPPORTED_RUNTIME_PREREQUISITE_MISSING, 'f')",
     "full": "raise errors.OutOfMemoryError('no memory')",
     "crowded": "if not os.path.exists(mark := __file__ + '~'): open(mark, 'w'); raise errors.OutOfMemoryError('')",
+    "fixed_function": "from cudnn_py import raw; raw.cudnnOpsVersionCheck()",
+    "unavailable": "from cudnn_py import _foreign; raise _foreign.failure('cudnnBackendFinalize', 3009)",
     "hang": "time.sleep(600)",
 }
 
@@ -132,7 +134,7 @@ BODIES = {
 def tried(examine, tmp_path):
     """The report for a folder of trials of our own."""
 
-    def tried(names, gpus=(("NVIDIA H100", (9, 0)),), timeout=120):
+    def tried(names, gpus=(("NVIDIA H100", (9, 0)),), timeout=120, library=None):
         for name in names:
             imports = "import os, time, cudnn_ctypes, numpy as np\nfrom cudnn_py import errors"
             (tmp_path / f"{name}.py").write_text(f"{imports}\ndef run(check):\n    {BODIES[name]}\n")
@@ -141,7 +143,7 @@ def tried(examine, tmp_path):
             describe(*{gpus!r})
             trials.__path__.append(folder)
             run_trials._run_on = lambda gpu, _, run_on=run_trials._run_on: run_on(gpu, {timeout})
-            doctor()
+            doctor({library and str(library)!r})
             """,
             folder=tmp_path,
         )
@@ -178,3 +180,13 @@ def test_a_trial_that_hangs(tried):
 def test_to_refuse_everything_is_an_error(tried):
     report = tried(["refusal"])
     assert finding(report, "nothing-ran").severity == "error" and not report.ok
+
+
+def test_on_a_jit_only_cudnn_what_needs_the_full_one_is_no_failure(tried, jit):
+    report = tried(["fixed_function", "right", "unavailable"], library=jit.folder)
+    assert report.ok and report.cudnn["jit_only"] and report.cublas is None
+    assert [trial["status"] for trial in report.trials] == ["refused", "passed", "refused"]
+    assert "fixed_function, unavailable" in finding(report, "trial-needs-full").message
+    assert '"nvidia-cudnn-cu1' in finding(report, "jit-only").command
+    assert report.recommended["requirement"].startswith("nvidia-cudnn-jit-cu1")
+    assert {"trial-refused", "omitted-sub-library"}.isdisjoint(codes(report))

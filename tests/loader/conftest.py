@@ -21,7 +21,18 @@ RELEASES = "CUDNN_PY_TEST_RELEASES"
 def ours():
     """The cuDNN that this environment has installed."""
     folder = search.installed_cudnn().parent
+    if search.is_jit_only(folder):
+        pytest.skip("needs the full cuDNN, and the one that is installed is JIT-only")
     return Install(folder, graph_version(folder / GRAPH))
+
+
+@pytest.fixture(scope="session")
+def jit():
+    requested = search.requested_cudnn()
+    for folder in [*([requested.parent] if requested else []), *search.cudnn_folders()]:
+        if (folder / GRAPH).exists() and search.is_jit_only(folder):
+            return Install(folder.absolute(), graph_version(folder / GRAPH))
+    return pytest.skip("needs a JIT-only cuDNN, which the jit-cu12 extra installs beside the full one")
 
 
 def extra_release(wanted, description):
@@ -69,7 +80,7 @@ def run():
 
 
 @pytest.fixture(scope="session")
-def plain(run):
+def plain(run, ours):
     """The outcome of loading with nothing arranged."""
     (outcome,) = run("attempt()")
     assert outcome.error is None

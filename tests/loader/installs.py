@@ -37,7 +37,7 @@ class Install:
         return folder
 
     def link_as_wheel(self, site, package="nvidia_cudnn_cu12", without=()):
-        folder = self.link(site / WHEEL_FOLDER, without)
+        folder = self.link(site / wheel_folder(package), without)
         self.record(site, package)
         return folder
 
@@ -45,7 +45,7 @@ class Install:
         """Leave the record that pip would."""
         info = site / f"{package}-{self.dotted}.dist-info"
         info.mkdir()
-        rows = [f"{WHEEL_FOLDER}/{f.name},,{f.stat().st_size}\n" for f in self.files if f.name not in omit]
+        rows = [f"{wheel_folder(package)}/{f.name},,{f.stat().st_size}\n" for f in self.files if f.name not in omit]
         (info / "RECORD").write_text("".join(rows))
 
     def link_as_system_package(self, folder):
@@ -55,6 +55,10 @@ class Install:
         shutil.copyfile(self.folder / GRAPH, graph)
         (folder / GRAPH).symlink_to(graph.name)
         return folder
+
+
+def wheel_folder(package):
+    return "nvidia/cudnn_jit/lib" if "jit" in package else WHEEL_FOLDER
 
 
 def write_start(source, target, size):

@@ -24,7 +24,7 @@ def refusals(run, ours):
 def test_no_cudnn(run):
     (outcome,) = run("hide_installs(); attempt()")
     assert "libcudnn.so.9 is in no wheel" in outcome.error
-    assert 'pip install ".[cu12]"' in outcome.error
+    assert 'pip install --upgrade "nvidia-cudnn-cu12>=9.1,<10" ' in outcome.error
 
 
 def test_variable_names_something_else(run, ours, tmp_path):

@@ -23,7 +23,7 @@ CUBLASLT_MENTION = re.compile(rb"libcublasLt\.so\.(\d+)\0")
 # The entries of the linker's cache that matter here.
 _NVIDIA_PATH = re.compile(rb"/.*/lib(?:cudnn|cublas|nvrtc)[^/]*")
 
-CUDNN_WHEEL_FOLDERS = ("nvidia/cudnn/lib", "torch/lib")
+CUDNN_WHEEL_FOLDERS = ("nvidia/cudnn/lib", "torch/lib", "nvidia/cudnn_jit/lib")
 
 
 def machine() -> str:
