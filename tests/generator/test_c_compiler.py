@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import cudnn_ctypes as c
-from bindgen.model import CType
+from bindgen.model import CType, python_name
 
 from .common import Compiler
 
@@ -95,9 +95,10 @@ def test_sizes_and_offsets(compiler, record):
     for name, fields in record.structs.items():
         struct = getattr(c, name)
         pairs += [(f"sizeof({name})", ctypes.sizeof(struct)), (f"_Alignof({name})", ctypes.alignment(struct))]
-        assert [field for field, _ in struct._fields_] == list(fields) == list(struct.__annotations__)
-        for field, ctype in struct._fields_:
-            pairs.append((f"offsetof({name}, {field})", getattr(struct, field).offset))
+        assert [field for field, _ in struct._fields_] == list(struct.__annotations__)
+        for field, (ours, ctype) in zip(fields, struct._fields_, strict=True):
+            assert ours == python_name(field, fields)
+            pairs.append((f"offsetof({name}, {field})", getattr(struct, ours).offset))
             pairs += claims(record, f"(({name} *)0)->{field}", ctype, fields[field]).items()
     assert_all(compiler, pairs)
 

@@ -1,5 +1,6 @@
 """The generator on small headers of our own: what it expresses, and what stops it."""
 
+import ast
 import contextlib
 import ctypes
 import itertools
@@ -35,6 +36,23 @@ def test_values_and_layouts_are_the_c_compilers(project, tmp_path):
     assert Compiler(project.header, tmp_path).evaluate(ours) == ours
 
 
+def test_a_parameter_or_field_that_is_a_keyword_gets_an_underscore(project):
+    project.overlay.write_text('[device]\ncudnnF = ["from"]')
+    header = """
+    typedef struct { int from; struct { int in; } is; } s_t;
+    int cudnnF(float lambda, const float *from, int lambda_);
+    #define TWICE(lambda) (2 * (lambda))
+    """
+    assert project.generate(header) == 0
+    c = project.load()
+    assert c.s_t(from_=3, is_=c.s_t_is(in_=4)).is_.in_ == 4 and c.s_t.from_.offset == 0
+    assert c.TWICE(lambda_=4) == 8
+    parameters = {parameter.name: parameter.device for parameter in c.PROTOTYPES["cudnnF"].parameters}
+    assert parameters == {"lambda__": False, "from_": True, "lambda_": False}
+    stub = ast.parse((project.bindings / "cudnn_ctypes" / "signatures.pyi").read_text())
+    assert [argument.arg for argument in stub.body[-1].args.posonlyargs] == [*parameters]
+
+
 def test_older_headers_add_history_and_never_downgrade(project):
     assert project.generate("int cudnnOld(void); int cudnnNew(int n);", (9, 10, 0)) == 0
     assert project.generate("int cudnnOld(void); int cudnnGone(void);", (9, 2, 0)) == 0
@@ -53,7 +71,7 @@ def test_older_headers_add_history_and_never_downgrade(project):
         ("int cudnnF(int n, ...);", "no fixed list of parameters"),
         ("int cudnnF();", "no fixed list of parameters"),
         ("int cudnnF(int);", "can't express the name ''"),
-        ("int cudnnF(int lambda);", "can't express the name 'lambda'"),
+        ("typedef enum { None } e_t;", "can't express the name 'None'"),
         ("int cudnnF(long double x);", "'long double'"),
         ("int cudnnF(volatile int *x);", "'volatile int'"),
         ("int cudnnF(int grid[2][3]);", "'int[3]'"),
@@ -77,7 +95,6 @@ def test_older_headers_add_history_and_never_downgrade(project):
         ("typedef enum { mro } e_t;", "a name that the package needs"),
         ("#define SINCE 3", "a name that the package needs"),
         ("#define CUDNN_TWICE(enums) ((enums) * 2)", "parameter enums hides a name"),
-        ("#define CUDNN_ONE(lambda) 1", "not signed integer arithmetic: lambda"),
         ("#pragma scalar_storage_order big-endian", "unknown pragma"),
         ("typedef struct { int a : 3; } s_t;", "bit field"),
         ("typedef struct { int n; int rest[]; } s_t;", "'int[]'"),

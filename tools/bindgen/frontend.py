@@ -50,9 +50,10 @@ def error_at(item: Cursor, message: str) -> GeneratorError:
 
 
 def name_of(cursor: Cursor) -> str:
-    """The name of a declaration, if Python can use it unchanged."""
+    """The name of a declaration, if Python can use it. Only a parameter or field may be a keyword."""
     name: str = cursor.spelling
-    if not name.isidentifier() or keyword.iskeyword(name) or name.startswith("_"):
+    is_local = cursor.kind in (cindex.CursorKind.PARM_DECL, cindex.CursorKind.FIELD_DECL)
+    if not name.isidentifier() or (keyword.iskeyword(name) and not is_local) or name.startswith("_"):
         raise error_at(cursor, f"can't express the name {name!r} in Python")
     return name
 

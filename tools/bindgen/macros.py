@@ -8,7 +8,7 @@ import re
 from clang.cindex import CursorKind
 
 from bindgen.frontend import Cursor, error_at, evaluate, name_of, place_of, translate
-from bindgen.model import Api, Headers, Macro
+from bindgen.model import Api, Headers, Macro, python_name
 
 # These have the same precedence in C and Python. Division and remainder differ for negative operands.
 _OPERATORS = {"+", "-", "*", "/", "%", "<<", ">>", "&", "|", "^", "~", "(", ")"}
@@ -52,7 +52,8 @@ def _evaluate_all(headers: Headers, macros: list[Cursor]) -> dict[str, int | flo
 
 def _translate(api: Api, cursor: Cursor, words: list[str]) -> Macro:
     close = words.index(")")
-    parameters, body = words[1:close:2], words[close + 1 :]
+    renamed = {word: python_name(word, words) for word in words[1:close:2]}
+    parameters, body = [*renamed.values()], [renamed.get(word, word) for word in words[close + 1 :]]
     known = {*parameters, *api.members()}
     refusal = f"can't express macro {cursor.spelling}, which is not signed integer arithmetic"
 

@@ -1,7 +1,8 @@
 """What the generator knows about one version of cuDNN."""
 
+import keyword
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -36,6 +37,14 @@ class GeneratorError(Exception):
 
 def dotted(version: Iterable[int]) -> str:
     return ".".join(map(str, version))
+
+
+def python_name(name: str, siblings: Collection[str]) -> str:
+    """The name of a parameter or field in Python: a keyword gets underscores until no sibling has that name."""
+    found = name
+    while keyword.iskeyword(found) or (found != name and found in siblings):
+        found += "_"
+    return found
 
 
 class Headers(NamedTuple):

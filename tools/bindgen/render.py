@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from bindgen import typemap
-from bindgen.model import Api, CType, dotted
+from bindgen.model import Api, CType, dotted, python_name
 from bindgen.overlay import Place
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -75,7 +75,8 @@ class _Package:
             yield f"{name} = {typemap.ctypes_type(api, CType(number))}{self._note(name)}"
         for name in sorted(api.incomplete):
             yield self._class(name, "ctypes.Structure", ["    _fields_ = ()  # C never defines it"])
-        for name, fields in api.structs.items():
+        for name, declared in api.structs.items():
+            fields = {python_name(field, declared): ctype for field, ctype in declared.items()}
             hints = [f"    {field}: {typemap.value_hint(api, ctype)}" for field, ctype in fields.items()]
             pairs = [f'("{field}", {typemap.ctypes_type(api, ctype)})' for field, ctype in fields.items()]
             base = "ctypes.Union" if name in api.unions else "ctypes.Structure"
@@ -88,7 +89,7 @@ class _Package:
     def prototypes(self) -> Iterator[str]:
         entries = []
         for name, signature in sorted(self.api.functions.items()):
-            parameters = [self._parameter(name, *item) for item in signature.parameters.items()]
+            parameters = [self._parameter(*item) for item in self._parameters(name)]
             fields = [
                 f'"{name}"',
                 f"restype={typemap.ctypes_result(self.api, signature.returns, 'datatypes.')}",
@@ -115,15 +116,20 @@ class _Package:
     def signatures(self) -> Iterator[str]:
         for name, signature in sorted(self.api.functions.items()):
             parameters = [
-                f"{parameter}: {typemap.argument_hint(self.api, ctype, (name, parameter) in self.device)}"
-                for parameter, ctype in signature.parameters.items()
+                f"{parameter}: {typemap.argument_hint(self.api, ctype, device)}"
+                for parameter, ctype, device in self._parameters(name)
             ]
             returns = typemap.result_hint(self.api, signature.returns)
             head = _block(f"def {name}(", [*parameters, "/"] if parameters else [], f") -> {returns}:")
             yield head + (self._note(name, "    ") or " ...")
 
-    def _parameter(self, function: str, name: str, ctype: CType) -> str:
-        device = (function, name) in self.device
+    def _parameters(self, function: str) -> Iterator[tuple[str, CType, bool]]:
+        """Each parameter's name in Python, its type, and whether it points to device memory."""
+        declared = self.api.functions[function].parameters
+        for name, ctype in declared.items():
+            yield python_name(name, declared), ctype, (function, name) in self.device
+
+    def _parameter(self, name: str, ctype: CType, device: bool) -> str:
         spelled = "ctypes.c_void_p" if device else typemap.ctypes_type(self.api, ctype, "datatypes.")
         flags = ", const=True" * ctype.const + ", device=True" * device
         return f'Parameter("{name}", {spelled}{flags})'
