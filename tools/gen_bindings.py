@@ -1,13 +1,15 @@
 """Record one cuDNN version's API from its headers and render cudnn_ctypes from all the records, or compare two."""
 
 import argparse
+import itertools
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from bindgen import diff, headers, limits, output, records, report, wheels
-from bindgen.model import MAJOR, Api, GeneratorError, dotted
+from bindgen import actions, diff, headers, limits, output, records, report, wheels
+from bindgen.model import MAJOR, Api, GeneratorError, Version, dotted
+from bindgen.overlay import Overlay
 from bindgen.usage import Usage
 
 BINDINGS = Path(__file__).resolve().parent.parent / "bindings"
@@ -17,7 +19,8 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__,
         epilog="With none of --version, --headers and --diff, it reads the installed cuDNN's headers. It exits with 1 "
-        "if --check finds a difference or --diff an ABI break, and with 2 if the input can't be used.",
+        "if --check finds a difference, if --diff finds an ABI break, or if the records hold one that overlay.toml "
+        "does not accept; and with 2 if the input can't be used.",
     )
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--version", metavar="X", help="fetch this release with pip: 9.19, 9.19.0, 9.19.0.56 or newest")
@@ -72,33 +75,58 @@ def _operand(text: str, bindings: Path) -> Api:
     )
 
 
-def _compare(old: Api, new: Api, bindings: Path) -> bool:
-    """Print the differences, and tell whether one breaks the ABI."""
-    differences = diff.compare(old, new)
-    print(report.markdown(old.version, new.version, differences, Usage(bindings.resolve().parent)))
-    return any(entry.breaks for entry in differences)
+def _compare(old: Api, new: Api, bindings: Path) -> int:
+    differences, usage = diff.compare(old, new), Usage(bindings.resolve().parent)
+    print(report.to_do([*actions.for_breaks(differences, usage), *actions.for_additions(differences)]), end="\n\n")
+    print(report.markdown(old.version, new.version, differences, usage))
+    return int(any(entry.breaks for entry in differences))
 
 
-def _generate(api: Api, bindings: Path, check: bool) -> int:
+def _report(api: Api, recorded: dict[Version, Api], overlay: Overlay, bindings: Path) -> tuple[int, int]:
+    """Print what to do and what changed, if anything. Returns the numbers of open ABI breaks and of other actions.
+
+    All the records are compared, so that a break stays in every report until the overlay accepts it.
+    """
+    apis = recorded | {api.version: api}
+    steps = [(apis[old], apis[new]) for old, new in itertools.pairwise(sorted(apis))]
+    if api.version in recorded:  # another build of the same version
+        steps.append((recorded[api.version], api))
+    breaks = [entry for step in steps for entry in diff.compare(*step) if entry.breaks and not overlay.accepts(entry)]
+    earlier = [version for version in recorded if version <= api.version]
+    before = recorded[max(earlier)] if earlier else api
+    if before == api and not breaks:
+        return 0, 0
+
+    usage = Usage(bindings.resolve().parent)
+    additions = [*actions.for_additions(diff.compare(recorded[max(recorded)], apis[max(apis)]))]
+    print(report.to_do([*actions.for_breaks(breaks, usage), *additions]), end="\n\n")
+    if before != api:
+        print(report.markdown(before.version, api.version, diff.compare(before, api), usage), end="\n\n")
+    return len(breaks), len(additions)
+
+
+def _generate(args: argparse.Namespace) -> int:
+    bindings, check = args.bindings, args.check
+    overlay, recorded = Overlay(bindings), records.load_all(bindings / "api")  # before any download
+    api = headers.read(args.headers or headers.installed()) if args.version is None else _fetch(args.version)
     limits.check(api)
-    recorded = records.load_all(bindings / "api")
     apis = recorded | {api.version: api}
     changes = output.pending_changes(bindings, output.expected_files(bindings, apis.values()))
     if not check:
         output.apply(changes)
 
+    breaks, additions = _report(api, recorded, overlay, bindings)
     for change in changes:
         print(f"{change.problem if check else change.action}: {change.path}")
-    earlier = [version for version in recorded if version <= api.version]
-    if earlier and recorded[max(earlier)] != api:
-        print()
-        _compare(recorded[max(earlier)], api, bindings)
-        print()
     if check and changes:
         print(f"Regeneration is due: run this command without --check (cuDNN {dotted(api.version)}).")
         return 1
-    print(f"Up to date: read cuDNN {dotted(api.version)}; the bindings declare {dotted(max(apis))}.")
-    return 0
+    state = f"read cuDNN {dotted(api.version)}; the bindings declare {dotted(max(apis))}"
+    if breaks or additions:
+        print(f'Not finished: {state}. See "To do" above{", which has an ABI break" if breaks else ""}.')
+    else:
+        print(f"Up to date: {state}.")
+    return int(breaks > 0)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -106,9 +134,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if args.diff:
             old, new = (_operand(text, args.bindings) for text in args.diff)
-            return int(_compare(old, new, args.bindings))
-        api = headers.read(args.headers or headers.installed()) if args.version is None else _fetch(args.version)
-        return _generate(api, args.bindings, args.check)
+            return _compare(old, new, args.bindings)
+        return _generate(args)
     except (GeneratorError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

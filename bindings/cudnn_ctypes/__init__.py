@@ -7,6 +7,7 @@ from .enums import *  # noqa: F403
 from .history import DEPRECATED as DEPRECATED
 from .history import RECORDED_VERSIONS as RECORDED_VERSIONS
 from .history import SINCE as SINCE
+from .history import STATED as STATED
 from .prototypes import PROTOTYPES as PROTOTYPES
 from .support import CEnum as CEnum
 from .support import Parameter as Parameter

@@ -153,7 +153,7 @@ class cudnnConvolutionBwdFilterAlgoPerf_t(ctypes.Structure):
 
 
 class cudnnGnnCscGraph_t(ctypes.Structure):
-    """First recorded in cuDNN 9.29.0."""
+    """First recorded in cuDNN 9.27.0."""
 
     cscOffsets: int | None
     cscIndices: int | None

@@ -51,16 +51,16 @@ class cudnnBackendAttributeName_t(CEnum):
     CUDNN_ATTR_ENGINEHEUR_RESULTS = 202
     CUDNN_ATTR_ENGINEHEUR_SM_COUNT_TARGET = 203
     CUDNN_ATTR_ENGINEHEUR_DEVICEPROP = 204
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.8.0."""
     CUDNN_ATTR_ENGINEHEUR_SHARED_MEMORY_LIMIT = 205
-    """First recorded in cuDNN 9.29.0."""
+    """First recorded in cuDNN 9.27.0."""
     CUDNN_ATTR_ENGINECFG_ENGINE = 300
     CUDNN_ATTR_ENGINECFG_INTERMEDIATE_INFO = 301
     CUDNN_ATTR_ENGINECFG_KNOB_CHOICES = 302
     CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE = 303
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.2.0."""
     CUDNN_ATTR_ENGINECFG_SHARED_MEMORY_USED = 304
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.2.0."""
     CUDNN_ATTR_EXECUTION_PLAN_HANDLE = 400
     """Deprecated."""
     CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG = 401
@@ -69,11 +69,11 @@ class cudnnBackendAttributeName_t(CEnum):
     CUDNN_ATTR_EXECUTION_PLAN_RUN_ONLY_INTERMEDIATE_UIDS = 404
     CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION = 405
     CUDNN_ATTR_EXECUTION_PLAN_KERNEL_CACHE = 406
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.4.0."""
     CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP = 407
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.8.0."""
     CUDNN_ATTR_EXECUTION_PLAN_CUDA_GRAPH_RETENTION = 408
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.28.0."""
     CUDNN_ATTR_INTERMEDIATE_INFO_UNIQUE_ID = 500
     CUDNN_ATTR_INTERMEDIATE_INFO_SIZE = 501
     CUDNN_ATTR_INTERMEDIATE_INFO_DEPENDENT_DATA_UIDS = 502
@@ -134,13 +134,13 @@ class cudnnBackendAttributeName_t(CEnum):
     CUDNN_ATTR_OPERATIONGRAPH_OPS = 801
     CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT = 802
     CUDNN_ATTR_OPERATIONGRAPH_IS_DYNAMIC_SHAPE_ENABLED = 803
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.4.0."""
     CUDNN_ATTR_OPERATIONGRAPH_IS_SAME_TOPOLOGY = 804
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.6.0."""
     CUDNN_ATTR_OPERATIONGRAPH_IS_OVERRIDE_SHAPE_ENABLED = 805
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.21.0."""
     CUDNN_ATTR_OPERATIONGRAPH_MODE = 806
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.23.0."""
     CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT = 900
     CUDNN_ATTR_TENSOR_DATA_TYPE = 901
     CUDNN_ATTR_TENSOR_DIMENSIONS = 902
@@ -152,20 +152,20 @@ class cudnnBackendAttributeName_t(CEnum):
     CUDNN_ATTR_TENSOR_IS_BY_VALUE = 908
     CUDNN_ATTR_TENSOR_REORDERING_MODE = 909
     CUDNN_ATTR_TENSOR_CONSTANT_VALUE = 910
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
     CUDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC = 913
     CUDNN_ATTR_TENSOR_RAGGED_OFFSET_MULTIPLIER = 914
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.24.0."""
     CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS = 1000
     CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS = 1001
     CUDNN_ATTR_VARIANT_PACK_INTERMEDIATES = 1002
     CUDNN_ATTR_VARIANT_PACK_WORKSPACE = 1003
     CUDNN_ATTR_VARIANT_PACK_OVERRIDE_UNIQUE_IDS = 1010
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.18.0."""
     CUDNN_ATTR_VARIANT_PACK_OVERRIDE_SHAPES = 1011
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.18.0."""
     CUDNN_ATTR_VARIANT_PACK_OVERRIDE_STRIDES = 1012
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.18.0."""
     CUDNN_ATTR_LAYOUT_INFO_TENSOR_UID = 1100
     CUDNN_ATTR_LAYOUT_INFO_TYPES = 1101
     CUDNN_ATTR_KNOB_INFO_TYPE = 1200
@@ -180,11 +180,11 @@ class cudnnBackendAttributeName_t(CEnum):
     CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE = 1305
     CUDNN_ATTR_ENGINE_SM_COUNT_TARGET = 1306
     CUDNN_ATTR_ENGINE_DEVICEPROP = 1307
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.8.0."""
     CUDNN_ATTR_ENGINE_DISABLE_CLUSTER_COOPERATIVE = 1308
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.17.0."""
     CUDNN_ATTR_ENGINE_SHARED_MEMORY_LIMIT = 1309
-    """First recorded in cuDNN 9.29.0."""
+    """First recorded in cuDNN 9.27.0."""
     CUDNN_ATTR_MATMUL_COMP_TYPE = 1500
     CUDNN_ATTR_MATMUL_PADDING_VALUE = 1503
     CUDNN_ATTR_OPERATION_MATMUL_ADESC = 1520
@@ -199,12 +199,12 @@ class cudnnBackendAttributeName_t(CEnum):
     CUDNN_ATTR_REDUCTION_OPERATOR = 1600
     CUDNN_ATTR_REDUCTION_COMP_TYPE = 1601
     CUDNN_ATTR_REDUCTION_IS_DETERMINISTIC = 1602
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.11.0."""
     CUDNN_ATTR_OPERATION_REDUCTION_XDESC = 1610
     CUDNN_ATTR_OPERATION_REDUCTION_YDESC = 1611
     CUDNN_ATTR_OPERATION_REDUCTION_DESC = 1612
     CUDNN_ATTR_OPERATION_REDUCTION_GROUP_OFFSET_DESC = 1613
-    """First recorded in cuDNN 9.29.0."""
+    """First recorded in cuDNN 9.27.0."""
     CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_MATH_PREC = 1620
     CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_MEAN_DESC = 1621
     CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_INVSTD_DESC = 1622
@@ -217,25 +217,25 @@ class cudnnBackendAttributeName_t(CEnum):
     CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_EQ_X_SCALE_DESC = 1629
     CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_EQ_BIAS = 1630
     CUDNN_ATTR_OPERATION_REDUCTION_DIMS = 1640
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.27.0."""
     CUDNN_ATTR_OPERATION_REDUCTION_IDENTITY_VALUES = 1641
     """First recorded in cuDNN 9.29.0."""
     CUDNN_ATTR_OPERATION_REDUCTION_INIT_VALUES = 1641
-    """Deprecated. First recorded in cuDNN 9.29.0."""
+    """Deprecated. Since cuDNN 9.27.0."""
     CUDNN_ATTR_OPERATION_REDUCTION_SUBGRAPH = 1642
-    """First recorded in cuDNN 9.29.0."""
+    """First recorded in cuDNN 9.27.0."""
     CUDNN_ATTR_OPERATION_REDUCTION_SUBGRAPH_LHS_UIDS = 1643
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.29.0."""
     CUDNN_ATTR_OPERATION_REDUCTION_SUBGRAPH_ACCUMULATOR_UIDS = 1643
-    """Deprecated. First recorded in cuDNN 9.29.0."""
+    """Deprecated. Since cuDNN 9.27.0."""
     CUDNN_ATTR_OPERATION_REDUCTION_SUBGRAPH_RHS_UIDS = 1644
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.29.0."""
     CUDNN_ATTR_OPERATION_REDUCTION_SUBGRAPH_CURRENT_UIDS = 1644
-    """Deprecated. First recorded in cuDNN 9.29.0."""
+    """Deprecated. Since cuDNN 9.27.0."""
     CUDNN_ATTR_OPERATION_REDUCTION_SUBGRAPH_OUTPUT_UIDS = 1645
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.27.0."""
     CUDNN_ATTR_OPERATION_REDUCTION_SUBGRAPH_COMPUTE_TYPES = 1646
-    """First recorded in cuDNN 9.29.0."""
+    """First recorded in cuDNN 9.27.0."""
     CUDNN_ATTR_OPERATION_REDUCTION_IDENTITY_VALUE_TYPES = 1647
     """First recorded in cuDNN 9.29.0."""
     CUDNN_ATTR_RESAMPLE_MODE = 1700
@@ -275,13 +275,13 @@ class cudnnBackendAttributeName_t(CEnum):
     CUDNN_ATTR_OPERATION_SIGNAL_XDESC = 1903
     CUDNN_ATTR_OPERATION_SIGNAL_YDESC = 1904
     CUDNN_ATTR_OPERATION_PAGED_CACHE_LOAD_CONTAINER_DESC = 1950
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.4.0."""
     CUDNN_ATTR_OPERATION_PAGED_CACHE_LOAD_YDESC = 1951
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.4.0."""
     CUDNN_ATTR_OPERATION_PAGED_CACHE_LOAD_SEQUENCE_DESC = 1952
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.4.0."""
     CUDNN_ATTR_OPERATION_PAGED_CACHE_LOAD_PAGE_TABLE_DESC = 1953
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.4.0."""
     CUDNN_ATTR_OPERATION_NORM_FWD_MODE = 2000
     CUDNN_ATTR_OPERATION_NORM_FWD_PHASE = 2001
     CUDNN_ATTR_OPERATION_NORM_FWD_XDESC = 2002
@@ -311,37 +311,37 @@ class cudnnBackendAttributeName_t(CEnum):
     CUDNN_ATTR_OPERATION_RESHAPE_XDESC = 2200
     CUDNN_ATTR_OPERATION_RESHAPE_YDESC = 2201
     CUDNN_ATTR_OPERATION_RESHAPE_MODE = 2202
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
     CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_XDESC = 2250
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.10.0."""
     CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_YDESC = 2251
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.10.0."""
     CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_LOWER_BANDWIDTH = 2252
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.10.0."""
     CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_UPPER_BANDWIDTH = 2253
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.10.0."""
     CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_AXIS = 2254
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.10.0."""
     CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_PAD_VALUE = 2255
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.10.0."""
     CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_KV_TOKEN_OFFSET_DESC = 2256
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.10.0."""
     CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_SPECULATIVE_MASK_DESC = 2257
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.13.0."""
     CUDNN_ATTR_OPERATION_CONTRACT_BAND_MATRIX_XDESC = 2270
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.10.0."""
     CUDNN_ATTR_OPERATION_CONTRACT_BAND_MATRIX_YDESC = 2271
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.10.0."""
     CUDNN_ATTR_OPERATION_CONTRACT_BAND_MATRIX_LOWER_BANDWIDTH = 2272
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.10.0."""
     CUDNN_ATTR_OPERATION_CONTRACT_BAND_MATRIX_UPPER_BANDWIDTH = 2273
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.10.0."""
     CUDNN_ATTR_OPERATION_CONTRACT_BAND_MATRIX_AXIS = 2274
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.10.0."""
     CUDNN_ATTR_OPERATION_CONTRACT_BAND_MATRIX_PAD_VALUE = 2275
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.10.0."""
     CUDNN_ATTR_OPERATION_CONTRACT_BAND_MAX_TOKEN_VALUE = 2276
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.10.0."""
     CUDNN_ATTR_RNG_DISTRIBUTION = 2300
     CUDNN_ATTR_RNG_NORMAL_DIST_MEAN = 2301
     CUDNN_ATTR_RNG_NORMAL_DIST_STANDARD_DEVIATION = 2302
@@ -353,253 +353,253 @@ class cudnnBackendAttributeName_t(CEnum):
     CUDNN_ATTR_OPERATION_RNG_DESC = 2312
     CUDNN_ATTR_OPERATION_RNG_OFFSET_DESC = 2313
     CUDNN_ATTR_KERNEL_CACHE_OPERATION_GRAPH = 2400
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.5.0."""
     CUDNN_ATTR_KERNEL_CACHE_IS_ENGINECFG_KERNEL_CACHED = 2401
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.4.0."""
     CUDNN_ATTR_KERNEL_CACHE_JSON_REPRESENTATION = 2402
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.10.0."""
     CUDNN_ATTR_KERNEL_CACHE_REVISION = 2403
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.27.0."""
     CUDNN_ATTR_KERNEL_CACHE_ENTRY_COUNT = 2404
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.27.0."""
     CUDNN_ATTR_OPERATION_BLOCK_SCALE_QUANTIZE_XDESC = 2500
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.7.0."""
     CUDNN_ATTR_OPERATION_BLOCK_SCALE_QUANTIZE_YDESC = 2501
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.7.0."""
     CUDNN_ATTR_OPERATION_BLOCK_SCALE_QUANTIZE_SCALE_DESC = 2502
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.7.0."""
     CUDNN_ATTR_OPERATION_BLOCK_SCALE_QUANTIZE_MATH_PREC = 2503
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.7.0."""
     CUDNN_ATTR_OPERATION_BLOCK_SCALE_QUANTIZE_BLOCK_SIZE = 2504
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.7.0."""
     CUDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_XDESC = 2600
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.7.0."""
     CUDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_SCALE_DESC = 2601
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.7.0."""
     CUDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_YDESC = 2602
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.7.0."""
     CUDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_MATH_PREC = 2603
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.7.0."""
     CUDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_BLOCK_SIZE = 2604
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.7.0."""
     CUDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_NEG_SCALE = 2605
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.13.0."""
     CUDNN_ATTR_DEVICEPROP_DEVICE_ID = 2700
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.8.0."""
     CUDNN_ATTR_DEVICEPROP_HANDLE = 2701
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.8.0."""
     CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION = 2702
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.8.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC = 2800
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.13.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC = 2801
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.13.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_VDESC = 2802
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.13.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC = 2803
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.13.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_STATSDESC = 2804
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.13.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC = 2805
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.13.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_BLOCK_MASK_DESC = 2806
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.14.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_PAGE_TABLE_KDESC = 2807
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.15.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_PAGE_TABLE_VDESC = 2808
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.15.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_QDESC = 2809
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.15.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_KVDESC = 2810
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.15.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_SUBGRAPH = 2811
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.21.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_SUBGRAPH_INPUT_UID = 2812
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.21.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_SUBGRAPH_OUTPUT_UID = 2813
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.21.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_SOFTMAX_DESC = 2814
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.21.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_DROPOUT_SEED_DESC = 2815
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.21.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_DROPOUT_OFFSET_DESC = 2816
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.21.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_DROPOUT_RNG_DUMP_DESC = 2817
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.21.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_DROPOUT_PROBABILITY = 2818
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.21.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_UNFUSE_FMA = 2819
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_CU_SEQ_LEN_QDESC = 2820
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.24.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_CU_SEQ_LEN_KVDESC = 2821
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.24.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_DESCALE_QDESC = 2822
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.25.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_DESCALE_KDESC = 2823
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.25.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_DESCALE_VDESC = 2824
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.25.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_DESCALE_SDESC = 2825
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.25.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_SCALE_SDESC = 2826
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.25.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_SCALE_ODESC = 2827
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.25.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_AMAX_SDESC = 2828
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.25.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_AMAX_ODESC = 2829
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.25.0."""
     CUDNN_ATTR_OPERATION_SDPA_FWD_COMP_TYPE = 2830
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.29.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_QDESC = 2851
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.17.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_KDESC = 2852
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.17.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_VDESC = 2853
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.17.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_ODESC = 2854
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.17.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_STATSDESC = 2855
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.17.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_SCALEDESC = 2856
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.17.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_SEQ_LEN_QDESC = 2857
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.17.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_SEQ_LEN_KVDESC = 2858
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.17.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_DQDESC = 2859
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.17.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_DKDESC = 2860
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.17.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_DVDESC = 2861
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.17.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_DODDESC = 2862
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.17.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_SINK_DESC = 2863
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.21.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_DSINK_DESC = 2864
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.21.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_MAX_TOTAL_SEQ_LEN_Q = 2865
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.21.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_MAX_TOTAL_SEQ_LEN_KV = 2866
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.21.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_SUBGRAPH = 2867
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.21.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_SUBGRAPH_INPUT_UID = 2868
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.21.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_SUBGRAPH_OUTPUT_UID = 2869
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.21.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_CU_SEQ_LEN_QDESC = 2870
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.28.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_CU_SEQ_LEN_KVDESC = 2871
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.28.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_DROPOUT_SEED_DESC = 2872
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.28.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_DROPOUT_OFFSET_DESC = 2873
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.28.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_DROPOUT_PROBABILITY = 2874
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.28.0."""
     CUDNN_ATTR_OPERATION_SDPA_BWD_DBIAS_DESC = 2875
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.28.0."""
     CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_MODE = 2900
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.15.0."""
     CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_MATH_PREC = 2901
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.15.0."""
     CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_TOKEN_DESC = 2902
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.15.0."""
     CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_WEIGHT_DESC = 2903
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.15.0."""
     CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_FIRST_TOKEN_OFFSET_DESC = 2904
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.15.0."""
     CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_OUTPUT_DESC = 2905
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.15.0."""
     CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_TOKEN_INDEX_DESC = 2906
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.15.0."""
     CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_TOKEN_KS_DESC = 2907
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.15.0."""
     CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_TOP_K = 2908
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.15.0."""
     CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_MATH_PREC = 2951
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
     CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_TOKEN_DESC = 2952
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
     CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_DWEIGHT_DESC = 2953
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
     CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_FIRST_TOKEN_OFFSET_DESC = 2954
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
     CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_DOUTPUT_DESC = 2955
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
     CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_XDESC = 3000
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.20.0."""
     CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_SEQ_LEN_KVDESC = 3001
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.20.0."""
     CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_SEQ_LEN_QDESC = 3002
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.20.0."""
     CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_LEFT_BOUND_DESC = 3003
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.20.0."""
     CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_SHIFT_RIGHT_BOUND_DESC = 3004
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.20.0."""
     CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_BDESC = 3005
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.20.0."""
     CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_YDESC = 3006
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.20.0."""
     CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_COMPARISON_MODE = 3007
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.20.0."""
     CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_CU_SEQ_LEN_KVDESC = 3008
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.24.0."""
     CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_CU_SEQ_LEN_QDESC = 3009
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.24.0."""
     CUDNN_ATTR_OPERATION_SOFTMAX_XDESC = 3100
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.20.0."""
     CUDNN_ATTR_OPERATION_SOFTMAX_YDESC = 3101
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.20.0."""
     CUDNN_ATTR_OPERATION_SOFTMAX_STATS_DESC = 3102
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.20.0."""
     CUDNN_ATTR_OPERATION_SOFTMAX_MAX_DESC = 3103
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.20.0."""
     CUDNN_ATTR_OPERATION_SOFTMAX_SUM_EXP_DESC = 3104
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.20.0."""
     CUDNN_ATTR_OPERATION_SOFTMAX_SINK_DESC = 3105
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.20.0."""
     CUDNN_ATTR_OPERATION_SOFTMAX_STATS_LOG2 = 3106
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.27.0."""
     CUDNN_ATTR_OPERATION_TRANSPOSE_XDESC = 3200
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
     CUDNN_ATTR_OPERATION_TRANSPOSE_YDESC = 3201
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
     CUDNN_ATTR_OPERATION_TRANSPOSE_PERMUTATION = 3202
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
     CUDNN_ATTR_OPERATION_SLICE_XDESC = 3300
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
     CUDNN_ATTR_OPERATION_SLICE_YDESC = 3301
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
     CUDNN_ATTR_OPERATION_SLICE_START_INDICES = 3302
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
     CUDNN_ATTR_OPERATION_SLICE_LIMIT_INDICES = 3303
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
     CUDNN_ATTR_OPERATION_SLICE_STRIDES = 3304
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
     CUDNN_ATTR_OPERATION_ROPE_FWD_XDESC = 3400
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.24.0."""
     CUDNN_ATTR_OPERATION_ROPE_FWD_YDESC = 3401
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.24.0."""
     CUDNN_ATTR_OPERATION_ROPE_FWD_FREQSDESC = 3402
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.24.0."""
     CUDNN_ATTR_OPERATION_ROPE_FWD_OUTPUT_SCALE = 3403
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.24.0."""
     CUDNN_ATTR_OPERATION_ROPE_FWD_ROPE_DIM = 3404
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.24.0."""
     CUDNN_ATTR_OPERATION_ROPE_BWD_DYDESC = 3410
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.25.0."""
     CUDNN_ATTR_OPERATION_ROPE_BWD_DXDESC = 3411
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.25.0."""
     CUDNN_ATTR_OPERATION_ROPE_BWD_FREQSDESC = 3412
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.25.0."""
     CUDNN_ATTR_OPERATION_ROPE_BWD_OUTPUT_SCALE = 3413
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.25.0."""
     CUDNN_ATTR_OPERATION_ROPE_BWD_ROPE_DIM = 3414
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.25.0."""
 
 
 CUDNN_ATTR_POINTWISE_MODE: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_POINTWISE_MODE
@@ -627,16 +627,16 @@ CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH: Final = cudnnBackendAttributeName_t.CUDNN
 CUDNN_ATTR_ENGINEHEUR_RESULTS: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_ENGINEHEUR_RESULTS
 CUDNN_ATTR_ENGINEHEUR_SM_COUNT_TARGET: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_ENGINEHEUR_SM_COUNT_TARGET
 CUDNN_ATTR_ENGINEHEUR_DEVICEPROP: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_ENGINEHEUR_DEVICEPROP
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.8.0."""
 CUDNN_ATTR_ENGINEHEUR_SHARED_MEMORY_LIMIT: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_ENGINEHEUR_SHARED_MEMORY_LIMIT
-"""First recorded in cuDNN 9.29.0."""
+"""First recorded in cuDNN 9.27.0."""
 CUDNN_ATTR_ENGINECFG_ENGINE: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_ENGINECFG_ENGINE
 CUDNN_ATTR_ENGINECFG_INTERMEDIATE_INFO: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_ENGINECFG_INTERMEDIATE_INFO
 CUDNN_ATTR_ENGINECFG_KNOB_CHOICES: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_ENGINECFG_KNOB_CHOICES
 CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.2.0."""
 CUDNN_ATTR_ENGINECFG_SHARED_MEMORY_USED: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_ENGINECFG_SHARED_MEMORY_USED
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.2.0."""
 CUDNN_ATTR_EXECUTION_PLAN_HANDLE: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_EXECUTION_PLAN_HANDLE
 """Deprecated."""
 CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG
@@ -651,13 +651,13 @@ CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION
 )
 CUDNN_ATTR_EXECUTION_PLAN_KERNEL_CACHE: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_EXECUTION_PLAN_KERNEL_CACHE
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.4.0."""
 CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.8.0."""
 CUDNN_ATTR_EXECUTION_PLAN_CUDA_GRAPH_RETENTION: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_EXECUTION_PLAN_CUDA_GRAPH_RETENTION
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.28.0."""
 CUDNN_ATTR_INTERMEDIATE_INFO_UNIQUE_ID: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_INTERMEDIATE_INFO_UNIQUE_ID
 CUDNN_ATTR_INTERMEDIATE_INFO_SIZE: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_INTERMEDIATE_INFO_SIZE
 CUDNN_ATTR_INTERMEDIATE_INFO_DEPENDENT_DATA_UIDS: Final = (
@@ -798,17 +798,17 @@ CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT: Final = (
 CUDNN_ATTR_OPERATIONGRAPH_IS_DYNAMIC_SHAPE_ENABLED: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATIONGRAPH_IS_DYNAMIC_SHAPE_ENABLED
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.4.0."""
 CUDNN_ATTR_OPERATIONGRAPH_IS_SAME_TOPOLOGY: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATIONGRAPH_IS_SAME_TOPOLOGY
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.6.0."""
 CUDNN_ATTR_OPERATIONGRAPH_IS_OVERRIDE_SHAPE_ENABLED: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATIONGRAPH_IS_OVERRIDE_SHAPE_ENABLED
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.21.0."""
 CUDNN_ATTR_OPERATIONGRAPH_MODE: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATIONGRAPH_MODE
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.23.0."""
 CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT
 CUDNN_ATTR_TENSOR_DATA_TYPE: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_TENSOR_DATA_TYPE
 CUDNN_ATTR_TENSOR_DIMENSIONS: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_TENSOR_DIMENSIONS
@@ -820,12 +820,12 @@ CUDNN_ATTR_TENSOR_IS_VIRTUAL: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_TEN
 CUDNN_ATTR_TENSOR_IS_BY_VALUE: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_TENSOR_IS_BY_VALUE
 CUDNN_ATTR_TENSOR_REORDERING_MODE: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_TENSOR_REORDERING_MODE
 CUDNN_ATTR_TENSOR_CONSTANT_VALUE: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_TENSOR_CONSTANT_VALUE
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.22.0."""
 CUDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC
 CUDNN_ATTR_TENSOR_RAGGED_OFFSET_MULTIPLIER: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_TENSOR_RAGGED_OFFSET_MULTIPLIER
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.24.0."""
 CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS
 CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS
 CUDNN_ATTR_VARIANT_PACK_INTERMEDIATES: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_VARIANT_PACK_INTERMEDIATES
@@ -833,11 +833,11 @@ CUDNN_ATTR_VARIANT_PACK_WORKSPACE: Final = cudnnBackendAttributeName_t.CUDNN_ATT
 CUDNN_ATTR_VARIANT_PACK_OVERRIDE_UNIQUE_IDS: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_VARIANT_PACK_OVERRIDE_UNIQUE_IDS
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.18.0."""
 CUDNN_ATTR_VARIANT_PACK_OVERRIDE_SHAPES: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_VARIANT_PACK_OVERRIDE_SHAPES
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.18.0."""
 CUDNN_ATTR_VARIANT_PACK_OVERRIDE_STRIDES: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_VARIANT_PACK_OVERRIDE_STRIDES
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.18.0."""
 CUDNN_ATTR_LAYOUT_INFO_TENSOR_UID: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_LAYOUT_INFO_TENSOR_UID
 CUDNN_ATTR_LAYOUT_INFO_TYPES: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_LAYOUT_INFO_TYPES
 CUDNN_ATTR_KNOB_INFO_TYPE: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_KNOB_INFO_TYPE
@@ -852,13 +852,13 @@ CUDNN_ATTR_ENGINE_LAYOUT_INFO: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_EN
 CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE
 CUDNN_ATTR_ENGINE_SM_COUNT_TARGET: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_ENGINE_SM_COUNT_TARGET
 CUDNN_ATTR_ENGINE_DEVICEPROP: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_ENGINE_DEVICEPROP
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.8.0."""
 CUDNN_ATTR_ENGINE_DISABLE_CLUSTER_COOPERATIVE: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_ENGINE_DISABLE_CLUSTER_COOPERATIVE
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.17.0."""
 CUDNN_ATTR_ENGINE_SHARED_MEMORY_LIMIT: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_ENGINE_SHARED_MEMORY_LIMIT
-"""First recorded in cuDNN 9.29.0."""
+"""First recorded in cuDNN 9.27.0."""
 CUDNN_ATTR_MATMUL_COMP_TYPE: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_MATMUL_COMP_TYPE
 CUDNN_ATTR_MATMUL_PADDING_VALUE: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_MATMUL_PADDING_VALUE
 CUDNN_ATTR_OPERATION_MATMUL_ADESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_MATMUL_ADESC
@@ -881,14 +881,14 @@ CUDNN_ATTR_OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC: Final = (
 CUDNN_ATTR_REDUCTION_OPERATOR: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_REDUCTION_OPERATOR
 CUDNN_ATTR_REDUCTION_COMP_TYPE: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_REDUCTION_COMP_TYPE
 CUDNN_ATTR_REDUCTION_IS_DETERMINISTIC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_REDUCTION_IS_DETERMINISTIC
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.11.0."""
 CUDNN_ATTR_OPERATION_REDUCTION_XDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_REDUCTION_XDESC
 CUDNN_ATTR_OPERATION_REDUCTION_YDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_REDUCTION_YDESC
 CUDNN_ATTR_OPERATION_REDUCTION_DESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_REDUCTION_DESC
 CUDNN_ATTR_OPERATION_REDUCTION_GROUP_OFFSET_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_REDUCTION_GROUP_OFFSET_DESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""First recorded in cuDNN 9.27.0."""
 CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_MATH_PREC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_MATH_PREC
 )
@@ -923,7 +923,7 @@ CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_EQ_BIAS: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_EQ_BIAS
 )
 CUDNN_ATTR_OPERATION_REDUCTION_DIMS: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_REDUCTION_DIMS
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.27.0."""
 CUDNN_ATTR_OPERATION_REDUCTION_IDENTITY_VALUES: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_REDUCTION_IDENTITY_VALUES
 )
@@ -931,33 +931,33 @@ CUDNN_ATTR_OPERATION_REDUCTION_IDENTITY_VALUES: Final = (
 CUDNN_ATTR_OPERATION_REDUCTION_INIT_VALUES: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_REDUCTION_INIT_VALUES
 )
-"""Deprecated. First recorded in cuDNN 9.29.0."""
+"""Deprecated. Since cuDNN 9.27.0."""
 CUDNN_ATTR_OPERATION_REDUCTION_SUBGRAPH: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_REDUCTION_SUBGRAPH
-"""First recorded in cuDNN 9.29.0."""
+"""First recorded in cuDNN 9.27.0."""
 CUDNN_ATTR_OPERATION_REDUCTION_SUBGRAPH_LHS_UIDS: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_REDUCTION_SUBGRAPH_LHS_UIDS
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.29.0."""
 CUDNN_ATTR_OPERATION_REDUCTION_SUBGRAPH_ACCUMULATOR_UIDS: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_REDUCTION_SUBGRAPH_ACCUMULATOR_UIDS
 )
-"""Deprecated. First recorded in cuDNN 9.29.0."""
+"""Deprecated. Since cuDNN 9.27.0."""
 CUDNN_ATTR_OPERATION_REDUCTION_SUBGRAPH_RHS_UIDS: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_REDUCTION_SUBGRAPH_RHS_UIDS
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.29.0."""
 CUDNN_ATTR_OPERATION_REDUCTION_SUBGRAPH_CURRENT_UIDS: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_REDUCTION_SUBGRAPH_CURRENT_UIDS
 )
-"""Deprecated. First recorded in cuDNN 9.29.0."""
+"""Deprecated. Since cuDNN 9.27.0."""
 CUDNN_ATTR_OPERATION_REDUCTION_SUBGRAPH_OUTPUT_UIDS: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_REDUCTION_SUBGRAPH_OUTPUT_UIDS
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.27.0."""
 CUDNN_ATTR_OPERATION_REDUCTION_SUBGRAPH_COMPUTE_TYPES: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_REDUCTION_SUBGRAPH_COMPUTE_TYPES
 )
-"""First recorded in cuDNN 9.29.0."""
+"""First recorded in cuDNN 9.27.0."""
 CUDNN_ATTR_OPERATION_REDUCTION_IDENTITY_VALUE_TYPES: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_REDUCTION_IDENTITY_VALUE_TYPES
 )
@@ -1001,19 +1001,19 @@ CUDNN_ATTR_OPERATION_SIGNAL_YDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATT
 CUDNN_ATTR_OPERATION_PAGED_CACHE_LOAD_CONTAINER_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_PAGED_CACHE_LOAD_CONTAINER_DESC
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.4.0."""
 CUDNN_ATTR_OPERATION_PAGED_CACHE_LOAD_YDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_PAGED_CACHE_LOAD_YDESC
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.4.0."""
 CUDNN_ATTR_OPERATION_PAGED_CACHE_LOAD_SEQUENCE_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_PAGED_CACHE_LOAD_SEQUENCE_DESC
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.4.0."""
 CUDNN_ATTR_OPERATION_PAGED_CACHE_LOAD_PAGE_TABLE_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_PAGED_CACHE_LOAD_PAGE_TABLE_DESC
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.4.0."""
 CUDNN_ATTR_OPERATION_NORM_FWD_MODE: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_NORM_FWD_MODE
 CUDNN_ATTR_OPERATION_NORM_FWD_PHASE: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_NORM_FWD_PHASE
 CUDNN_ATTR_OPERATION_NORM_FWD_XDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_NORM_FWD_XDESC
@@ -1065,67 +1065,67 @@ CUDNN_ATTR_OPERATION_NORM_BWD_PEER_STAT_DESCS: Final = (
 CUDNN_ATTR_OPERATION_RESHAPE_XDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_RESHAPE_XDESC
 CUDNN_ATTR_OPERATION_RESHAPE_YDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_RESHAPE_YDESC
 CUDNN_ATTR_OPERATION_RESHAPE_MODE: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_RESHAPE_MODE
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.22.0."""
 CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_XDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_XDESC
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.10.0."""
 CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_YDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_YDESC
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.10.0."""
 CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_LOWER_BANDWIDTH: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_LOWER_BANDWIDTH
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.10.0."""
 CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_UPPER_BANDWIDTH: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_UPPER_BANDWIDTH
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.10.0."""
 CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_AXIS: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_AXIS
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.10.0."""
 CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_PAD_VALUE: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_PAD_VALUE
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.10.0."""
 CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_KV_TOKEN_OFFSET_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_KV_TOKEN_OFFSET_DESC
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.10.0."""
 CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_SPECULATIVE_MASK_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_EXPAND_BAND_MATRIX_SPECULATIVE_MASK_DESC
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.13.0."""
 CUDNN_ATTR_OPERATION_CONTRACT_BAND_MATRIX_XDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_CONTRACT_BAND_MATRIX_XDESC
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.10.0."""
 CUDNN_ATTR_OPERATION_CONTRACT_BAND_MATRIX_YDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_CONTRACT_BAND_MATRIX_YDESC
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.10.0."""
 CUDNN_ATTR_OPERATION_CONTRACT_BAND_MATRIX_LOWER_BANDWIDTH: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_CONTRACT_BAND_MATRIX_LOWER_BANDWIDTH
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.10.0."""
 CUDNN_ATTR_OPERATION_CONTRACT_BAND_MATRIX_UPPER_BANDWIDTH: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_CONTRACT_BAND_MATRIX_UPPER_BANDWIDTH
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.10.0."""
 CUDNN_ATTR_OPERATION_CONTRACT_BAND_MATRIX_AXIS: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_CONTRACT_BAND_MATRIX_AXIS
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.10.0."""
 CUDNN_ATTR_OPERATION_CONTRACT_BAND_MATRIX_PAD_VALUE: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_CONTRACT_BAND_MATRIX_PAD_VALUE
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.10.0."""
 CUDNN_ATTR_OPERATION_CONTRACT_BAND_MAX_TOKEN_VALUE: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_CONTRACT_BAND_MAX_TOKEN_VALUE
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.10.0."""
 CUDNN_ATTR_RNG_DISTRIBUTION: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_RNG_DISTRIBUTION
 CUDNN_ATTR_RNG_NORMAL_DIST_MEAN: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_RNG_NORMAL_DIST_MEAN
 CUDNN_ATTR_RNG_NORMAL_DIST_STANDARD_DEVIATION: Final = (
@@ -1139,391 +1139,391 @@ CUDNN_ATTR_OPERATION_RNG_SEED: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OP
 CUDNN_ATTR_OPERATION_RNG_DESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_RNG_DESC
 CUDNN_ATTR_OPERATION_RNG_OFFSET_DESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_RNG_OFFSET_DESC
 CUDNN_ATTR_KERNEL_CACHE_OPERATION_GRAPH: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_KERNEL_CACHE_OPERATION_GRAPH
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.5.0."""
 CUDNN_ATTR_KERNEL_CACHE_IS_ENGINECFG_KERNEL_CACHED: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_KERNEL_CACHE_IS_ENGINECFG_KERNEL_CACHED
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.4.0."""
 CUDNN_ATTR_KERNEL_CACHE_JSON_REPRESENTATION: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_KERNEL_CACHE_JSON_REPRESENTATION
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.10.0."""
 CUDNN_ATTR_KERNEL_CACHE_REVISION: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_KERNEL_CACHE_REVISION
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.27.0."""
 CUDNN_ATTR_KERNEL_CACHE_ENTRY_COUNT: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_KERNEL_CACHE_ENTRY_COUNT
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.27.0."""
 CUDNN_ATTR_OPERATION_BLOCK_SCALE_QUANTIZE_XDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_BLOCK_SCALE_QUANTIZE_XDESC
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.7.0."""
 CUDNN_ATTR_OPERATION_BLOCK_SCALE_QUANTIZE_YDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_BLOCK_SCALE_QUANTIZE_YDESC
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.7.0."""
 CUDNN_ATTR_OPERATION_BLOCK_SCALE_QUANTIZE_SCALE_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_BLOCK_SCALE_QUANTIZE_SCALE_DESC
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.7.0."""
 CUDNN_ATTR_OPERATION_BLOCK_SCALE_QUANTIZE_MATH_PREC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_BLOCK_SCALE_QUANTIZE_MATH_PREC
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.7.0."""
 CUDNN_ATTR_OPERATION_BLOCK_SCALE_QUANTIZE_BLOCK_SIZE: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_BLOCK_SCALE_QUANTIZE_BLOCK_SIZE
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.7.0."""
 CUDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_XDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_XDESC
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.7.0."""
 CUDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_SCALE_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_SCALE_DESC
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.7.0."""
 CUDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_YDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_YDESC
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.7.0."""
 CUDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_MATH_PREC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_MATH_PREC
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.7.0."""
 CUDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_BLOCK_SIZE: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_BLOCK_SIZE
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.7.0."""
 CUDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_NEG_SCALE: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_NEG_SCALE
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.13.0."""
 CUDNN_ATTR_DEVICEPROP_DEVICE_ID: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_DEVICEPROP_DEVICE_ID
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.8.0."""
 CUDNN_ATTR_DEVICEPROP_HANDLE: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_DEVICEPROP_HANDLE
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.8.0."""
 CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.8.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.13.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.13.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_VDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_VDESC
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.13.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.13.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_STATSDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_STATSDESC
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.13.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.13.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_BLOCK_MASK_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_BLOCK_MASK_DESC
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.14.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_PAGE_TABLE_KDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_PAGE_TABLE_KDESC
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.15.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_PAGE_TABLE_VDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_PAGE_TABLE_VDESC
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.15.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_QDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_QDESC
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.15.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_KVDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_KVDESC
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.15.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_SUBGRAPH: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_SUBGRAPH
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.21.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_SUBGRAPH_INPUT_UID: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_SUBGRAPH_INPUT_UID
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.21.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_SUBGRAPH_OUTPUT_UID: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_SUBGRAPH_OUTPUT_UID
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.21.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_SOFTMAX_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_SOFTMAX_DESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.21.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_DROPOUT_SEED_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_DROPOUT_SEED_DESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.21.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_DROPOUT_OFFSET_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_DROPOUT_OFFSET_DESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.21.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_DROPOUT_RNG_DUMP_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_DROPOUT_RNG_DUMP_DESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.21.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_DROPOUT_PROBABILITY: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_DROPOUT_PROBABILITY
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.21.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_UNFUSE_FMA: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_UNFUSE_FMA
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.22.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_CU_SEQ_LEN_QDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_CU_SEQ_LEN_QDESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.24.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_CU_SEQ_LEN_KVDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_CU_SEQ_LEN_KVDESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.24.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_DESCALE_QDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_DESCALE_QDESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.25.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_DESCALE_KDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_DESCALE_KDESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.25.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_DESCALE_VDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_DESCALE_VDESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.25.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_DESCALE_SDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_DESCALE_SDESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.25.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_SCALE_SDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_SCALE_SDESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.25.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_SCALE_ODESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_SCALE_ODESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.25.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_AMAX_SDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_AMAX_SDESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.25.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_AMAX_ODESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_AMAX_ODESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.25.0."""
 CUDNN_ATTR_OPERATION_SDPA_FWD_COMP_TYPE: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_FWD_COMP_TYPE
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.29.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_QDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_QDESC
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.17.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_KDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_KDESC
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.17.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_VDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_VDESC
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.17.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_ODESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_ODESC
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.17.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_STATSDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_STATSDESC
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.17.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_SCALEDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_SCALEDESC
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.17.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_SEQ_LEN_QDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_SEQ_LEN_QDESC
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.17.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_SEQ_LEN_KVDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_SEQ_LEN_KVDESC
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.17.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_DQDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_DQDESC
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.17.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_DKDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_DKDESC
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.17.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_DVDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_DVDESC
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.17.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_DODDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_DODDESC
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.17.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_SINK_DESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_SINK_DESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.21.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_DSINK_DESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_DSINK_DESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.21.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_MAX_TOTAL_SEQ_LEN_Q: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_MAX_TOTAL_SEQ_LEN_Q
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.21.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_MAX_TOTAL_SEQ_LEN_KV: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_MAX_TOTAL_SEQ_LEN_KV
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.21.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_SUBGRAPH: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_SUBGRAPH
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.21.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_SUBGRAPH_INPUT_UID: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_SUBGRAPH_INPUT_UID
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.21.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_SUBGRAPH_OUTPUT_UID: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_SUBGRAPH_OUTPUT_UID
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.21.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_CU_SEQ_LEN_QDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_CU_SEQ_LEN_QDESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.28.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_CU_SEQ_LEN_KVDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_CU_SEQ_LEN_KVDESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.28.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_DROPOUT_SEED_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_DROPOUT_SEED_DESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.28.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_DROPOUT_OFFSET_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_DROPOUT_OFFSET_DESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.28.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_DROPOUT_PROBABILITY: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_DROPOUT_PROBABILITY
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.28.0."""
 CUDNN_ATTR_OPERATION_SDPA_BWD_DBIAS_DESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SDPA_BWD_DBIAS_DESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.28.0."""
 CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_MODE: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_MODE
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.15.0."""
 CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_MATH_PREC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_MATH_PREC
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.15.0."""
 CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_TOKEN_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_TOKEN_DESC
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.15.0."""
 CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_WEIGHT_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_WEIGHT_DESC
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.15.0."""
 CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_FIRST_TOKEN_OFFSET_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_FIRST_TOKEN_OFFSET_DESC
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.15.0."""
 CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_OUTPUT_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_OUTPUT_DESC
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.15.0."""
 CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_TOKEN_INDEX_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_TOKEN_INDEX_DESC
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.15.0."""
 CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_TOKEN_KS_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_TOKEN_KS_DESC
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.15.0."""
 CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_TOP_K: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_TOP_K
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.15.0."""
 CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_MATH_PREC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_MATH_PREC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.22.0."""
 CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_TOKEN_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_TOKEN_DESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.22.0."""
 CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_DWEIGHT_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_DWEIGHT_DESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.22.0."""
 CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_FIRST_TOKEN_OFFSET_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_FIRST_TOKEN_OFFSET_DESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.22.0."""
 CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_DOUTPUT_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_DOUTPUT_DESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.22.0."""
 CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_XDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_XDESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.20.0."""
 CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_SEQ_LEN_KVDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_SEQ_LEN_KVDESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.20.0."""
 CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_SEQ_LEN_QDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_SEQ_LEN_QDESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.20.0."""
 CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_LEFT_BOUND_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_LEFT_BOUND_DESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.20.0."""
 CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_SHIFT_RIGHT_BOUND_DESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_SHIFT_RIGHT_BOUND_DESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.20.0."""
 CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_BDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_BDESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.20.0."""
 CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_YDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_YDESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.20.0."""
 CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_COMPARISON_MODE: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_COMPARISON_MODE
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.20.0."""
 CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_CU_SEQ_LEN_KVDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_CU_SEQ_LEN_KVDESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.24.0."""
 CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_CU_SEQ_LEN_QDESC: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_CU_SEQ_LEN_QDESC
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.24.0."""
 CUDNN_ATTR_OPERATION_SOFTMAX_XDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SOFTMAX_XDESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.20.0."""
 CUDNN_ATTR_OPERATION_SOFTMAX_YDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SOFTMAX_YDESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.20.0."""
 CUDNN_ATTR_OPERATION_SOFTMAX_STATS_DESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SOFTMAX_STATS_DESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.20.0."""
 CUDNN_ATTR_OPERATION_SOFTMAX_MAX_DESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SOFTMAX_MAX_DESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.20.0."""
 CUDNN_ATTR_OPERATION_SOFTMAX_SUM_EXP_DESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SOFTMAX_SUM_EXP_DESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.20.0."""
 CUDNN_ATTR_OPERATION_SOFTMAX_SINK_DESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SOFTMAX_SINK_DESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.20.0."""
 CUDNN_ATTR_OPERATION_SOFTMAX_STATS_LOG2: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SOFTMAX_STATS_LOG2
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.27.0."""
 CUDNN_ATTR_OPERATION_TRANSPOSE_XDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_TRANSPOSE_XDESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.22.0."""
 CUDNN_ATTR_OPERATION_TRANSPOSE_YDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_TRANSPOSE_YDESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.22.0."""
 CUDNN_ATTR_OPERATION_TRANSPOSE_PERMUTATION: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_TRANSPOSE_PERMUTATION
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.22.0."""
 CUDNN_ATTR_OPERATION_SLICE_XDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SLICE_XDESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.22.0."""
 CUDNN_ATTR_OPERATION_SLICE_YDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SLICE_YDESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.22.0."""
 CUDNN_ATTR_OPERATION_SLICE_START_INDICES: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SLICE_START_INDICES
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.22.0."""
 CUDNN_ATTR_OPERATION_SLICE_LIMIT_INDICES: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SLICE_LIMIT_INDICES
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.22.0."""
 CUDNN_ATTR_OPERATION_SLICE_STRIDES: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_SLICE_STRIDES
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.22.0."""
 CUDNN_ATTR_OPERATION_ROPE_FWD_XDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_ROPE_FWD_XDESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.24.0."""
 CUDNN_ATTR_OPERATION_ROPE_FWD_YDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_ROPE_FWD_YDESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.24.0."""
 CUDNN_ATTR_OPERATION_ROPE_FWD_FREQSDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_ROPE_FWD_FREQSDESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.24.0."""
 CUDNN_ATTR_OPERATION_ROPE_FWD_OUTPUT_SCALE: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_ROPE_FWD_OUTPUT_SCALE
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.24.0."""
 CUDNN_ATTR_OPERATION_ROPE_FWD_ROPE_DIM: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_ROPE_FWD_ROPE_DIM
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.24.0."""
 CUDNN_ATTR_OPERATION_ROPE_BWD_DYDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_ROPE_BWD_DYDESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.25.0."""
 CUDNN_ATTR_OPERATION_ROPE_BWD_DXDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_ROPE_BWD_DXDESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.25.0."""
 CUDNN_ATTR_OPERATION_ROPE_BWD_FREQSDESC: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_ROPE_BWD_FREQSDESC
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.25.0."""
 CUDNN_ATTR_OPERATION_ROPE_BWD_OUTPUT_SCALE: Final = (
     cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_ROPE_BWD_OUTPUT_SCALE
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.25.0."""
 CUDNN_ATTR_OPERATION_ROPE_BWD_ROPE_DIM: Final = cudnnBackendAttributeName_t.CUDNN_ATTR_OPERATION_ROPE_BWD_ROPE_DIM
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.25.0."""
 
 
 class cudnnBackendAttributeType_t(CEnum):
@@ -1559,13 +1559,13 @@ class cudnnBackendAttributeType_t(CEnum):
     CUDNN_TYPE_NORM_FWD_PHASE = 28
     CUDNN_TYPE_RNG_DISTRIBUTION = 29
     CUDNN_TYPE_MOE_GROUPED_MATMUL_MODE = 30
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.15.0."""
     CUDNN_TYPE_RESHAPE_MODE = 31
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
     CUDNN_TYPE_OPERATIONGRAPH_MODE = 32
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.23.0."""
     CUDNN_TYPE_CUDA_GRAPH_RETENTION = 33
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.28.0."""
 
 
 CUDNN_TYPE_HANDLE: Final = cudnnBackendAttributeType_t.CUDNN_TYPE_HANDLE
@@ -1600,13 +1600,13 @@ CUDNN_TYPE_NORM_MODE: Final = cudnnBackendAttributeType_t.CUDNN_TYPE_NORM_MODE
 CUDNN_TYPE_NORM_FWD_PHASE: Final = cudnnBackendAttributeType_t.CUDNN_TYPE_NORM_FWD_PHASE
 CUDNN_TYPE_RNG_DISTRIBUTION: Final = cudnnBackendAttributeType_t.CUDNN_TYPE_RNG_DISTRIBUTION
 CUDNN_TYPE_MOE_GROUPED_MATMUL_MODE: Final = cudnnBackendAttributeType_t.CUDNN_TYPE_MOE_GROUPED_MATMUL_MODE
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.15.0."""
 CUDNN_TYPE_RESHAPE_MODE: Final = cudnnBackendAttributeType_t.CUDNN_TYPE_RESHAPE_MODE
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.22.0."""
 CUDNN_TYPE_OPERATIONGRAPH_MODE: Final = cudnnBackendAttributeType_t.CUDNN_TYPE_OPERATIONGRAPH_MODE
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.23.0."""
 CUDNN_TYPE_CUDA_GRAPH_RETENTION: Final = cudnnBackendAttributeType_t.CUDNN_TYPE_CUDA_GRAPH_RETENTION
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.28.0."""
 
 
 class cudnnBackendBehaviorNote_t(CEnum):
@@ -1614,9 +1614,9 @@ class cudnnBackendBehaviorNote_t(CEnum):
     CUDNN_BEHAVIOR_NOTE_REQUIRES_FILTER_INT8x32_REORDER = 1
     CUDNN_BEHAVIOR_NOTE_REQUIRES_BIAS_INT8x32_REORDER = 2
     CUDNN_BEHAVIOR_NOTE_SUPPORTS_CUDA_GRAPH_NATIVE_API = 3
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.5.0."""
     CUDNN_BEHAVIOR_NOTE_CUBLASLT_DEPENDENCY = 4
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.15.0."""
     CUDNN_BEHAVIOR_NOTE_TYPE_COUNT = 5
 
 
@@ -1630,9 +1630,9 @@ CUDNN_BEHAVIOR_NOTE_REQUIRES_BIAS_INT8x32_REORDER: Final = (
 CUDNN_BEHAVIOR_NOTE_SUPPORTS_CUDA_GRAPH_NATIVE_API: Final = (
     cudnnBackendBehaviorNote_t.CUDNN_BEHAVIOR_NOTE_SUPPORTS_CUDA_GRAPH_NATIVE_API
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.5.0."""
 CUDNN_BEHAVIOR_NOTE_CUBLASLT_DEPENDENCY: Final = cudnnBackendBehaviorNote_t.CUDNN_BEHAVIOR_NOTE_CUBLASLT_DEPENDENCY
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.15.0."""
 CUDNN_BEHAVIOR_NOTE_TYPE_COUNT: Final = cudnnBackendBehaviorNote_t.CUDNN_BEHAVIOR_NOTE_TYPE_COUNT
 
 
@@ -1672,39 +1672,39 @@ class cudnnBackendDescriptorType_t(CEnum):
     CUDNN_BACKEND_RNG_DESCRIPTOR = 32
     CUDNN_BACKEND_OPERATION_RNG_DESCRIPTOR = 33
     CUDNN_BACKEND_KERNEL_CACHE_DESCRIPTOR = 34
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.4.0."""
     CUDNN_BACKEND_OPERATION_PAGED_CACHE_LOAD_DESCRIPTOR = 35
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.4.0."""
     CUDNN_BACKEND_OPERATION_BLOCK_SCALE_QUANTIZE_DESCRIPTOR = 36
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.7.0."""
     CUDNN_BACKEND_OPERATION_BLOCK_SCALE_DEQUANTIZE_DESCRIPTOR = 37
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.7.0."""
     CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR = 38
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.8.0."""
     CUDNN_BACKEND_OPERATION_EXPAND_BAND_MATRIX_DESCRIPTOR = 39
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.10.0."""
     CUDNN_BACKEND_OPERATION_CONTRACT_BAND_MATRIX_DESCRIPTOR = 40
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.10.0."""
     CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR = 41
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.13.0."""
     CUDNN_BACKEND_OPERATION_MOE_GROUPED_MATMUL_DESCRIPTOR = 42
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.15.0."""
     CUDNN_BACKEND_OPERATION_SDPA_BWD_DESCRIPTOR = 43
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.17.0."""
     CUDNN_BACKEND_OPERATION_DIAGONAL_BAND_MASK_DESCRIPTOR = 44
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.20.0."""
     CUDNN_BACKEND_OPERATION_SOFTMAX_DESCRIPTOR = 45
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.20.0."""
     CUDNN_BACKEND_OPERATION_TRANSPOSE_DESCRIPTOR = 46
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
     CUDNN_BACKEND_OPERATION_SLICE_DESCRIPTOR = 47
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
     CUDNN_BACKEND_OPERATION_MOE_GROUPED_MATMUL_BWD_DESCRIPTOR = 48
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
     CUDNN_BACKEND_OPERATION_ROPE_FWD_DESCRIPTOR = 49
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.24.0."""
     CUDNN_BACKEND_OPERATION_ROPE_BWD_DESCRIPTOR = 50
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.25.0."""
 
 
 CUDNN_BACKEND_POINTWISE_DESCRIPTOR: Final = cudnnBackendDescriptorType_t.CUDNN_BACKEND_POINTWISE_DESCRIPTOR
@@ -1776,67 +1776,67 @@ CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR: Final = (
 CUDNN_BACKEND_RNG_DESCRIPTOR: Final = cudnnBackendDescriptorType_t.CUDNN_BACKEND_RNG_DESCRIPTOR
 CUDNN_BACKEND_OPERATION_RNG_DESCRIPTOR: Final = cudnnBackendDescriptorType_t.CUDNN_BACKEND_OPERATION_RNG_DESCRIPTOR
 CUDNN_BACKEND_KERNEL_CACHE_DESCRIPTOR: Final = cudnnBackendDescriptorType_t.CUDNN_BACKEND_KERNEL_CACHE_DESCRIPTOR
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.4.0."""
 CUDNN_BACKEND_OPERATION_PAGED_CACHE_LOAD_DESCRIPTOR: Final = (
     cudnnBackendDescriptorType_t.CUDNN_BACKEND_OPERATION_PAGED_CACHE_LOAD_DESCRIPTOR
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.4.0."""
 CUDNN_BACKEND_OPERATION_BLOCK_SCALE_QUANTIZE_DESCRIPTOR: Final = (
     cudnnBackendDescriptorType_t.CUDNN_BACKEND_OPERATION_BLOCK_SCALE_QUANTIZE_DESCRIPTOR
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.7.0."""
 CUDNN_BACKEND_OPERATION_BLOCK_SCALE_DEQUANTIZE_DESCRIPTOR: Final = (
     cudnnBackendDescriptorType_t.CUDNN_BACKEND_OPERATION_BLOCK_SCALE_DEQUANTIZE_DESCRIPTOR
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.7.0."""
 CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR: Final = cudnnBackendDescriptorType_t.CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.8.0."""
 CUDNN_BACKEND_OPERATION_EXPAND_BAND_MATRIX_DESCRIPTOR: Final = (
     cudnnBackendDescriptorType_t.CUDNN_BACKEND_OPERATION_EXPAND_BAND_MATRIX_DESCRIPTOR
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.10.0."""
 CUDNN_BACKEND_OPERATION_CONTRACT_BAND_MATRIX_DESCRIPTOR: Final = (
     cudnnBackendDescriptorType_t.CUDNN_BACKEND_OPERATION_CONTRACT_BAND_MATRIX_DESCRIPTOR
 )
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.10.0."""
 CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR: Final = (
     cudnnBackendDescriptorType_t.CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.13.0."""
 CUDNN_BACKEND_OPERATION_MOE_GROUPED_MATMUL_DESCRIPTOR: Final = (
     cudnnBackendDescriptorType_t.CUDNN_BACKEND_OPERATION_MOE_GROUPED_MATMUL_DESCRIPTOR
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.15.0."""
 CUDNN_BACKEND_OPERATION_SDPA_BWD_DESCRIPTOR: Final = (
     cudnnBackendDescriptorType_t.CUDNN_BACKEND_OPERATION_SDPA_BWD_DESCRIPTOR
 )
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.17.0."""
 CUDNN_BACKEND_OPERATION_DIAGONAL_BAND_MASK_DESCRIPTOR: Final = (
     cudnnBackendDescriptorType_t.CUDNN_BACKEND_OPERATION_DIAGONAL_BAND_MASK_DESCRIPTOR
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.20.0."""
 CUDNN_BACKEND_OPERATION_SOFTMAX_DESCRIPTOR: Final = (
     cudnnBackendDescriptorType_t.CUDNN_BACKEND_OPERATION_SOFTMAX_DESCRIPTOR
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.20.0."""
 CUDNN_BACKEND_OPERATION_TRANSPOSE_DESCRIPTOR: Final = (
     cudnnBackendDescriptorType_t.CUDNN_BACKEND_OPERATION_TRANSPOSE_DESCRIPTOR
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.22.0."""
 CUDNN_BACKEND_OPERATION_SLICE_DESCRIPTOR: Final = cudnnBackendDescriptorType_t.CUDNN_BACKEND_OPERATION_SLICE_DESCRIPTOR
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.22.0."""
 CUDNN_BACKEND_OPERATION_MOE_GROUPED_MATMUL_BWD_DESCRIPTOR: Final = (
     cudnnBackendDescriptorType_t.CUDNN_BACKEND_OPERATION_MOE_GROUPED_MATMUL_BWD_DESCRIPTOR
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.22.0."""
 CUDNN_BACKEND_OPERATION_ROPE_FWD_DESCRIPTOR: Final = (
     cudnnBackendDescriptorType_t.CUDNN_BACKEND_OPERATION_ROPE_FWD_DESCRIPTOR
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.24.0."""
 CUDNN_BACKEND_OPERATION_ROPE_BWD_DESCRIPTOR: Final = (
     cudnnBackendDescriptorType_t.CUDNN_BACKEND_OPERATION_ROPE_BWD_DESCRIPTOR
 )
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.25.0."""
 
 
 class cudnnBackendHeurMode_t(CEnum):
@@ -1908,23 +1908,23 @@ class cudnnBackendKnobType_t(CEnum):
     CUDNN_KNOB_TYPE_TILE_COLS = 35
     CUDNN_KNOB_TYPE_LOAD_SIZE = 36
     CUDNN_KNOB_TYPE_CTA_COUNT = 37
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.7.0."""
     CUDNN_KNOB_TYPE_STREAM_K = 38
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.7.0."""
     CUDNN_KNOB_TYPE_SPLIT_P_SLC = 39
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.7.0."""
     CUDNN_KNOB_TYPE_TILE_M = 40
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.7.0."""
     CUDNN_KNOB_TYPE_TILE_N = 41
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.7.0."""
     CUDNN_KNOB_TYPE_WARP_SPEC_CFG = 42
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.7.0."""
     CUDNN_KNOB_TYPE_SWAP_AB = 43
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.18.0."""
     CUDNN_KNOB_TYPE_INPUT_TMA_ENABLE = 44
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
     CUDNN_KNOB_TYPE_OUTPUT_TMA_ENABLE = 45
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
     CUDNN_KNOB_TYPE_FULL_PRECISION_MATH = 46
     """First recorded in cuDNN 9.29.0."""
     CUDNN_KNOB_TYPE_COUNTS = 47
@@ -1983,23 +1983,23 @@ CUDNN_KNOB_TYPE_TILE_ROWS: Final = cudnnBackendKnobType_t.CUDNN_KNOB_TYPE_TILE_R
 CUDNN_KNOB_TYPE_TILE_COLS: Final = cudnnBackendKnobType_t.CUDNN_KNOB_TYPE_TILE_COLS
 CUDNN_KNOB_TYPE_LOAD_SIZE: Final = cudnnBackendKnobType_t.CUDNN_KNOB_TYPE_LOAD_SIZE
 CUDNN_KNOB_TYPE_CTA_COUNT: Final = cudnnBackendKnobType_t.CUDNN_KNOB_TYPE_CTA_COUNT
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.7.0."""
 CUDNN_KNOB_TYPE_STREAM_K: Final = cudnnBackendKnobType_t.CUDNN_KNOB_TYPE_STREAM_K
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.7.0."""
 CUDNN_KNOB_TYPE_SPLIT_P_SLC: Final = cudnnBackendKnobType_t.CUDNN_KNOB_TYPE_SPLIT_P_SLC
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.7.0."""
 CUDNN_KNOB_TYPE_TILE_M: Final = cudnnBackendKnobType_t.CUDNN_KNOB_TYPE_TILE_M
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.7.0."""
 CUDNN_KNOB_TYPE_TILE_N: Final = cudnnBackendKnobType_t.CUDNN_KNOB_TYPE_TILE_N
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.7.0."""
 CUDNN_KNOB_TYPE_WARP_SPEC_CFG: Final = cudnnBackendKnobType_t.CUDNN_KNOB_TYPE_WARP_SPEC_CFG
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.7.0."""
 CUDNN_KNOB_TYPE_SWAP_AB: Final = cudnnBackendKnobType_t.CUDNN_KNOB_TYPE_SWAP_AB
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.18.0."""
 CUDNN_KNOB_TYPE_INPUT_TMA_ENABLE: Final = cudnnBackendKnobType_t.CUDNN_KNOB_TYPE_INPUT_TMA_ENABLE
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.22.0."""
 CUDNN_KNOB_TYPE_OUTPUT_TMA_ENABLE: Final = cudnnBackendKnobType_t.CUDNN_KNOB_TYPE_OUTPUT_TMA_ENABLE
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.22.0."""
 CUDNN_KNOB_TYPE_FULL_PRECISION_MATH: Final = cudnnBackendKnobType_t.CUDNN_KNOB_TYPE_FULL_PRECISION_MATH
 """First recorded in cuDNN 9.29.0."""
 CUDNN_KNOB_TYPE_COUNTS: Final = cudnnBackendKnobType_t.CUDNN_KNOB_TYPE_COUNTS
@@ -2036,7 +2036,7 @@ class cudnnBackendNormMode_t(CEnum):
     CUDNN_GROUP_NORM = 3
     CUDNN_RMS_NORM = 4
     CUDNN_ADA_LAYER_NORM = 5
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.7.0."""
 
 
 CUDNN_LAYER_NORM: Final = cudnnBackendNormMode_t.CUDNN_LAYER_NORM
@@ -2045,7 +2045,7 @@ CUDNN_BATCH_NORM: Final = cudnnBackendNormMode_t.CUDNN_BATCH_NORM
 CUDNN_GROUP_NORM: Final = cudnnBackendNormMode_t.CUDNN_GROUP_NORM
 CUDNN_RMS_NORM: Final = cudnnBackendNormMode_t.CUDNN_RMS_NORM
 CUDNN_ADA_LAYER_NORM: Final = cudnnBackendNormMode_t.CUDNN_ADA_LAYER_NORM
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.7.0."""
 
 
 class cudnnBackendNumericalNote_t(CEnum):
@@ -2082,66 +2082,100 @@ CUDNN_NUMERICAL_NOTE_TYPE_COUNT: Final = cudnnBackendNumericalNote_t.CUDNN_NUMER
 
 
 class cudnnBackendOperationGraphMode_t(CEnum):
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.23.0."""
 
     CUDNN_OPERATIONGRAPH_MODE_AUTO = -1
+    """First recorded in cuDNN 9.27.0."""
     CUDNN_OPERATIONGRAPH_MODE_CONV_FORWARD = 0
+    """First recorded in cuDNN 9.27.0."""
     CUDNN_OPERATIONGRAPH_MODE_CONV_BWD_DATA = 1
+    """First recorded in cuDNN 9.27.0."""
     CUDNN_OPERATIONGRAPH_MODE_CONV_BWD_FILTER = 2
+    """First recorded in cuDNN 9.27.0."""
     CUDNN_OPERATIONGRAPH_MODE_NORM_FWD_INFER = 17
+    """First recorded in cuDNN 9.27.0."""
     CUDNN_OPERATIONGRAPH_MODE_NORM_FWD_TRAIN = 18
+    """First recorded in cuDNN 9.27.0."""
     CUDNN_OPERATIONGRAPH_MODE_NORM_BWD = 19
+    """First recorded in cuDNN 9.27.0."""
     CUDNN_OPERATIONGRAPH_MODE_GENERIC_CONV_FUSION = 20
+    """First recorded in cuDNN 9.27.0."""
     CUDNN_OPERATIONGRAPH_MODE_RESAMPLE_FWD = 22
+    """First recorded in cuDNN 9.27.0."""
     CUDNN_OPERATIONGRAPH_MODE_RESAMPLE_BWD = 23
+    """First recorded in cuDNN 9.27.0."""
     CUDNN_OPERATIONGRAPH_MODE_BLAS_MATMUL = 25
+    """First recorded in cuDNN 9.27.0."""
     CUDNN_OPERATIONGRAPH_MODE_GENERIC_MATMUL_FUSION = 26
+    """First recorded in cuDNN 9.27.0."""
     CUDNN_OPERATIONGRAPH_MODE_GENERIC_POINTWISE_FUSION = 27
+    """First recorded in cuDNN 9.27.0."""
     CUDNN_OPERATIONGRAPH_MODE_SDPA_FWD = 28
+    """First recorded in cuDNN 9.27.0."""
     CUDNN_OPERATIONGRAPH_MODE_SDPA_BWD = 29
+    """First recorded in cuDNN 9.27.0."""
     CUDNN_OPERATIONGRAPH_MODE_UNIFIED_SDPA_FWD = 30
+    """First recorded in cuDNN 9.27.0."""
     CUDNN_OPERATIONGRAPH_MODE_UNIFIED_SDPA_BWD = 31
+    """First recorded in cuDNN 9.27.0."""
 
 
 CUDNN_OPERATIONGRAPH_MODE_AUTO: Final = cudnnBackendOperationGraphMode_t.CUDNN_OPERATIONGRAPH_MODE_AUTO
+"""First recorded in cuDNN 9.27.0."""
 CUDNN_OPERATIONGRAPH_MODE_CONV_FORWARD: Final = cudnnBackendOperationGraphMode_t.CUDNN_OPERATIONGRAPH_MODE_CONV_FORWARD
+"""First recorded in cuDNN 9.27.0."""
 CUDNN_OPERATIONGRAPH_MODE_CONV_BWD_DATA: Final = (
     cudnnBackendOperationGraphMode_t.CUDNN_OPERATIONGRAPH_MODE_CONV_BWD_DATA
 )
+"""First recorded in cuDNN 9.27.0."""
 CUDNN_OPERATIONGRAPH_MODE_CONV_BWD_FILTER: Final = (
     cudnnBackendOperationGraphMode_t.CUDNN_OPERATIONGRAPH_MODE_CONV_BWD_FILTER
 )
+"""First recorded in cuDNN 9.27.0."""
 CUDNN_OPERATIONGRAPH_MODE_NORM_FWD_INFER: Final = (
     cudnnBackendOperationGraphMode_t.CUDNN_OPERATIONGRAPH_MODE_NORM_FWD_INFER
 )
+"""First recorded in cuDNN 9.27.0."""
 CUDNN_OPERATIONGRAPH_MODE_NORM_FWD_TRAIN: Final = (
     cudnnBackendOperationGraphMode_t.CUDNN_OPERATIONGRAPH_MODE_NORM_FWD_TRAIN
 )
+"""First recorded in cuDNN 9.27.0."""
 CUDNN_OPERATIONGRAPH_MODE_NORM_BWD: Final = cudnnBackendOperationGraphMode_t.CUDNN_OPERATIONGRAPH_MODE_NORM_BWD
+"""First recorded in cuDNN 9.27.0."""
 CUDNN_OPERATIONGRAPH_MODE_GENERIC_CONV_FUSION: Final = (
     cudnnBackendOperationGraphMode_t.CUDNN_OPERATIONGRAPH_MODE_GENERIC_CONV_FUSION
 )
+"""First recorded in cuDNN 9.27.0."""
 CUDNN_OPERATIONGRAPH_MODE_RESAMPLE_FWD: Final = cudnnBackendOperationGraphMode_t.CUDNN_OPERATIONGRAPH_MODE_RESAMPLE_FWD
+"""First recorded in cuDNN 9.27.0."""
 CUDNN_OPERATIONGRAPH_MODE_RESAMPLE_BWD: Final = cudnnBackendOperationGraphMode_t.CUDNN_OPERATIONGRAPH_MODE_RESAMPLE_BWD
+"""First recorded in cuDNN 9.27.0."""
 CUDNN_OPERATIONGRAPH_MODE_BLAS_MATMUL: Final = cudnnBackendOperationGraphMode_t.CUDNN_OPERATIONGRAPH_MODE_BLAS_MATMUL
+"""First recorded in cuDNN 9.27.0."""
 CUDNN_OPERATIONGRAPH_MODE_GENERIC_MATMUL_FUSION: Final = (
     cudnnBackendOperationGraphMode_t.CUDNN_OPERATIONGRAPH_MODE_GENERIC_MATMUL_FUSION
 )
+"""First recorded in cuDNN 9.27.0."""
 CUDNN_OPERATIONGRAPH_MODE_GENERIC_POINTWISE_FUSION: Final = (
     cudnnBackendOperationGraphMode_t.CUDNN_OPERATIONGRAPH_MODE_GENERIC_POINTWISE_FUSION
 )
+"""First recorded in cuDNN 9.27.0."""
 CUDNN_OPERATIONGRAPH_MODE_SDPA_FWD: Final = cudnnBackendOperationGraphMode_t.CUDNN_OPERATIONGRAPH_MODE_SDPA_FWD
+"""First recorded in cuDNN 9.27.0."""
 CUDNN_OPERATIONGRAPH_MODE_SDPA_BWD: Final = cudnnBackendOperationGraphMode_t.CUDNN_OPERATIONGRAPH_MODE_SDPA_BWD
+"""First recorded in cuDNN 9.27.0."""
 CUDNN_OPERATIONGRAPH_MODE_UNIFIED_SDPA_FWD: Final = (
     cudnnBackendOperationGraphMode_t.CUDNN_OPERATIONGRAPH_MODE_UNIFIED_SDPA_FWD
 )
+"""First recorded in cuDNN 9.27.0."""
 CUDNN_OPERATIONGRAPH_MODE_UNIFIED_SDPA_BWD: Final = (
     cudnnBackendOperationGraphMode_t.CUDNN_OPERATIONGRAPH_MODE_UNIFIED_SDPA_BWD
 )
+"""First recorded in cuDNN 9.27.0."""
 
 
 class cudnnBackendReshapeMode_t(CEnum):
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
 
     CUDNN_RESHAPE_VIEW_ONLY = 0
     CUDNN_RESHAPE_LOGICAL = 1
@@ -2156,14 +2190,14 @@ class cudnnBackendTensorReordering_t(CEnum):
     CUDNN_TENSOR_REORDERING_INT8x32 = 1
     CUDNN_TENSOR_REORDERING_F16x16 = 2
     CUDNN_TENSOR_REORDERING_F8_128x4 = 3
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.7.0."""
 
 
 CUDNN_TENSOR_REORDERING_NONE: Final = cudnnBackendTensorReordering_t.CUDNN_TENSOR_REORDERING_NONE
 CUDNN_TENSOR_REORDERING_INT8x32: Final = cudnnBackendTensorReordering_t.CUDNN_TENSOR_REORDERING_INT8x32
 CUDNN_TENSOR_REORDERING_F16x16: Final = cudnnBackendTensorReordering_t.CUDNN_TENSOR_REORDERING_F16x16
 CUDNN_TENSOR_REORDERING_F8_128x4: Final = cudnnBackendTensorReordering_t.CUDNN_TENSOR_REORDERING_F8_128x4
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.7.0."""
 
 
 class cudnnBatchNormMode_t(CEnum):
@@ -2220,14 +2254,18 @@ CUDNN_CTC_LOSS_ALGO_NON_DETERMINISTIC: Final = cudnnCTCLossAlgo_t.CUDNN_CTC_LOSS
 
 
 class cudnnCausalConv1dActivation_t(CEnum):
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
 
     CUDNN_CAUSAL_CONV1D_ACTIVATION_IDENTITY = 0
+    """First recorded in cuDNN 9.27.0."""
     CUDNN_CAUSAL_CONV1D_ACTIVATION_SILU = 1
+    """First recorded in cuDNN 9.27.0."""
 
 
 CUDNN_CAUSAL_CONV1D_ACTIVATION_IDENTITY: Final = cudnnCausalConv1dActivation_t.CUDNN_CAUSAL_CONV1D_ACTIVATION_IDENTITY
+"""First recorded in cuDNN 9.27.0."""
 CUDNN_CAUSAL_CONV1D_ACTIVATION_SILU: Final = cudnnCausalConv1dActivation_t.CUDNN_CAUSAL_CONV1D_ACTIVATION_SILU
+"""First recorded in cuDNN 9.27.0."""
 
 
 class cudnnConvolutionBwdDataAlgo_t(CEnum):
@@ -2317,7 +2355,7 @@ CUDNN_CROSS_CORRELATION: Final = cudnnConvolutionMode_t.CUDNN_CROSS_CORRELATION
 
 
 class cudnnCudaGraphRetention_t(CEnum):
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.28.0."""
 
     CUDNN_CUDA_GRAPH_RETENTION_PER_GRAPH = 0
     CUDNN_CUDA_GRAPH_RETENTION_NONE = 1
@@ -2347,23 +2385,23 @@ class cudnnDataType_t(CEnum):
     CUDNN_DATA_FP8_E5M2 = 13
     CUDNN_DATA_FAST_FLOAT_FOR_FP8 = 14
     CUDNN_DATA_FP8_E8M0 = 15
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.7.0."""
     CUDNN_DATA_FP4_E2M1 = 16
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.7.0."""
     CUDNN_DATA_INT4 = 17
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.11.0."""
     CUDNN_DATA_UINT4 = 18
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.11.0."""
     CUDNN_DATA_UINT32 = 19
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.11.0."""
     CUDNN_DATA_COMPLEX_FP32 = 20
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.14.0."""
     CUDNN_DATA_COMPLEX_FP64 = 21
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.14.0."""
     CUDNN_DATA_BYTE_BOOLEAN = 22
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.25.0."""
     CUDNN_DATA_FP8_E5M3 = 23
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.26.0."""
 
 
 CUDNN_DATA_FLOAT: Final = cudnnDataType_t.CUDNN_DATA_FLOAT
@@ -2385,23 +2423,23 @@ CUDNN_DATA_FP8_E4M3: Final = cudnnDataType_t.CUDNN_DATA_FP8_E4M3
 CUDNN_DATA_FP8_E5M2: Final = cudnnDataType_t.CUDNN_DATA_FP8_E5M2
 CUDNN_DATA_FAST_FLOAT_FOR_FP8: Final = cudnnDataType_t.CUDNN_DATA_FAST_FLOAT_FOR_FP8
 CUDNN_DATA_FP8_E8M0: Final = cudnnDataType_t.CUDNN_DATA_FP8_E8M0
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.7.0."""
 CUDNN_DATA_FP4_E2M1: Final = cudnnDataType_t.CUDNN_DATA_FP4_E2M1
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.7.0."""
 CUDNN_DATA_INT4: Final = cudnnDataType_t.CUDNN_DATA_INT4
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.11.0."""
 CUDNN_DATA_UINT4: Final = cudnnDataType_t.CUDNN_DATA_UINT4
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.11.0."""
 CUDNN_DATA_UINT32: Final = cudnnDataType_t.CUDNN_DATA_UINT32
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.11.0."""
 CUDNN_DATA_COMPLEX_FP32: Final = cudnnDataType_t.CUDNN_DATA_COMPLEX_FP32
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.14.0."""
 CUDNN_DATA_COMPLEX_FP64: Final = cudnnDataType_t.CUDNN_DATA_COMPLEX_FP64
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.14.0."""
 CUDNN_DATA_BYTE_BOOLEAN: Final = cudnnDataType_t.CUDNN_DATA_BYTE_BOOLEAN
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.25.0."""
 CUDNN_DATA_FP8_E5M3: Final = cudnnDataType_t.CUDNN_DATA_FP8_E5M3
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.26.0."""
 
 
 class cudnnDeterminism_t(CEnum):
@@ -2677,7 +2715,7 @@ CUDNN_GNN_ACT_LEAKY_RELU: Final = cudnnGnnActivationOp_t.CUDNN_GNN_ACT_LEAKY_REL
 
 
 class cudnnGnnAggOp_t(CEnum):
-    """First recorded in cuDNN 9.29.0."""
+    """First recorded in cuDNN 9.27.0."""
 
     CUDNN_GNN_AGG_SUM = 0
     CUDNN_GNN_AGG_MEAN = 1
@@ -2736,7 +2774,7 @@ CUDNN_FMA_MATH: Final = cudnnMathType_t.CUDNN_FMA_MATH
 
 
 class cudnnMoeGroupedMatmulMode_t(CEnum):
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.15.0."""
 
     CUDNN_MOE_GROUPED_MATMUL_MODE_NONE = 0
     CUDNN_MOE_GROUPED_MATMUL_MODE_GATHER = 1
@@ -2871,7 +2909,7 @@ class cudnnPointwiseMode_t(CEnum):
     CUDNN_POINTWISE_RECIPROCAL = 22
     CUDNN_POINTWISE_ATAN2 = 23
     CUDNN_POINTWISE_FLOOR_MOD = 24
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.27.0."""
     CUDNN_POINTWISE_RELU_FWD = 100
     CUDNN_POINTWISE_TANH_FWD = 101
     CUDNN_POINTWISE_SIGMOID_FWD = 102
@@ -2926,7 +2964,7 @@ CUDNN_POINTWISE_IDENTITY: Final = cudnnPointwiseMode_t.CUDNN_POINTWISE_IDENTITY
 CUDNN_POINTWISE_RECIPROCAL: Final = cudnnPointwiseMode_t.CUDNN_POINTWISE_RECIPROCAL
 CUDNN_POINTWISE_ATAN2: Final = cudnnPointwiseMode_t.CUDNN_POINTWISE_ATAN2
 CUDNN_POINTWISE_FLOOR_MOD: Final = cudnnPointwiseMode_t.CUDNN_POINTWISE_FLOOR_MOD
-"""First recorded in cuDNN 9.29.0."""
+"""Since cuDNN 9.27.0."""
 CUDNN_POINTWISE_RELU_FWD: Final = cudnnPointwiseMode_t.CUDNN_POINTWISE_RELU_FWD
 CUDNN_POINTWISE_TANH_FWD: Final = cudnnPointwiseMode_t.CUDNN_POINTWISE_TANH_FWD
 CUDNN_POINTWISE_SIGMOID_FWD: Final = cudnnPointwiseMode_t.CUDNN_POINTWISE_SIGMOID_FWD
@@ -3188,7 +3226,7 @@ class cudnnStatus_t(CEnum):
     CUDNN_STATUS_RUNTIME_IN_PROGRESS = 1006
     CUDNN_STATUS_RUNTIME_FP_OVERFLOW = 1007
     CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED = 1008
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.2.0."""
     CUDNN_STATUS_BAD_PARAM = 2000
     CUDNN_STATUS_INVALID_VALUE = 2001
     """Deprecated."""
@@ -3202,9 +3240,9 @@ class cudnnStatus_t(CEnum):
     CUDNN_STATUS_BAD_PARAM_DUPLICATED_ENTRIES = 2009
     CUDNN_STATUS_BAD_PARAM_ATTRIBUTE_TYPE = 2010
     CUDNN_STATUS_BAD_PARAM_CUDA_GRAPH_MISMATCH = 2011
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.5.0."""
     CUDNN_STATUS_BAD_PARAM_DESCRIPTOR_TYPE = 2012
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.6.0."""
     CUDNN_STATUS_NOT_SUPPORTED = 3000
     CUDNN_STATUS_NOT_SUPPORTED_GRAPH_PATTERN = 3001
     CUDNN_STATUS_NOT_SUPPORTED_SHAPE = 3002
@@ -3223,9 +3261,9 @@ class cudnnStatus_t(CEnum):
     CUDNN_STATUS_NOT_SUPPORTED_PADDING = 3011
     CUDNN_STATUS_NOT_SUPPORTED_BAD_LAUNCH_PARAM = 3012
     CUDNN_STATUS_NOT_SUPPORTED_CUDA_GRAPH_NATIVE_API = 3013
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.5.0."""
     CUDNN_STATUS_NOT_SUPPORTED_INVALID_DYNAMIC_SHAPE = 3014
-    """First recorded in cuDNN 9.19.0."""
+    """Since cuDNN 9.18.0."""
     CUDNN_STATUS_INTERNAL_ERROR = 4000
     CUDNN_STATUS_INTERNAL_ERROR_COMPILATION_FAILED = 4001
     CUDNN_STATUS_INTERNAL_ERROR_UNEXPECTED_VALUE = 4002
@@ -3255,7 +3293,7 @@ CUDNN_STATUS_LICENSE_ERROR: Final = cudnnStatus_t.CUDNN_STATUS_LICENSE_ERROR
 CUDNN_STATUS_RUNTIME_IN_PROGRESS: Final = cudnnStatus_t.CUDNN_STATUS_RUNTIME_IN_PROGRESS
 CUDNN_STATUS_RUNTIME_FP_OVERFLOW: Final = cudnnStatus_t.CUDNN_STATUS_RUNTIME_FP_OVERFLOW
 CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED: Final = cudnnStatus_t.CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.2.0."""
 CUDNN_STATUS_BAD_PARAM: Final = cudnnStatus_t.CUDNN_STATUS_BAD_PARAM
 CUDNN_STATUS_INVALID_VALUE: Final = cudnnStatus_t.CUDNN_STATUS_INVALID_VALUE
 """Deprecated."""
@@ -3269,9 +3307,9 @@ CUDNN_STATUS_BAD_PARAM_SHAPE_MISMATCH: Final = cudnnStatus_t.CUDNN_STATUS_BAD_PA
 CUDNN_STATUS_BAD_PARAM_DUPLICATED_ENTRIES: Final = cudnnStatus_t.CUDNN_STATUS_BAD_PARAM_DUPLICATED_ENTRIES
 CUDNN_STATUS_BAD_PARAM_ATTRIBUTE_TYPE: Final = cudnnStatus_t.CUDNN_STATUS_BAD_PARAM_ATTRIBUTE_TYPE
 CUDNN_STATUS_BAD_PARAM_CUDA_GRAPH_MISMATCH: Final = cudnnStatus_t.CUDNN_STATUS_BAD_PARAM_CUDA_GRAPH_MISMATCH
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.5.0."""
 CUDNN_STATUS_BAD_PARAM_DESCRIPTOR_TYPE: Final = cudnnStatus_t.CUDNN_STATUS_BAD_PARAM_DESCRIPTOR_TYPE
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.6.0."""
 CUDNN_STATUS_NOT_SUPPORTED: Final = cudnnStatus_t.CUDNN_STATUS_NOT_SUPPORTED
 CUDNN_STATUS_NOT_SUPPORTED_GRAPH_PATTERN: Final = cudnnStatus_t.CUDNN_STATUS_NOT_SUPPORTED_GRAPH_PATTERN
 CUDNN_STATUS_NOT_SUPPORTED_SHAPE: Final = cudnnStatus_t.CUDNN_STATUS_NOT_SUPPORTED_SHAPE
@@ -3298,9 +3336,9 @@ CUDNN_STATUS_NOT_SUPPORTED_SHARED_MEMORY_INSUFFICIENT: Final = (
 CUDNN_STATUS_NOT_SUPPORTED_PADDING: Final = cudnnStatus_t.CUDNN_STATUS_NOT_SUPPORTED_PADDING
 CUDNN_STATUS_NOT_SUPPORTED_BAD_LAUNCH_PARAM: Final = cudnnStatus_t.CUDNN_STATUS_NOT_SUPPORTED_BAD_LAUNCH_PARAM
 CUDNN_STATUS_NOT_SUPPORTED_CUDA_GRAPH_NATIVE_API: Final = cudnnStatus_t.CUDNN_STATUS_NOT_SUPPORTED_CUDA_GRAPH_NATIVE_API
-"""First recorded in cuDNN 9.10.2."""
+"""Since cuDNN 9.5.0."""
 CUDNN_STATUS_NOT_SUPPORTED_INVALID_DYNAMIC_SHAPE: Final = cudnnStatus_t.CUDNN_STATUS_NOT_SUPPORTED_INVALID_DYNAMIC_SHAPE
-"""First recorded in cuDNN 9.19.0."""
+"""Since cuDNN 9.18.0."""
 CUDNN_STATUS_INTERNAL_ERROR: Final = cudnnStatus_t.CUDNN_STATUS_INTERNAL_ERROR
 CUDNN_STATUS_INTERNAL_ERROR_COMPILATION_FAILED: Final = cudnnStatus_t.CUDNN_STATUS_INTERNAL_ERROR_COMPILATION_FAILED
 CUDNN_STATUS_INTERNAL_ERROR_UNEXPECTED_VALUE: Final = cudnnStatus_t.CUDNN_STATUS_INTERNAL_ERROR_UNEXPECTED_VALUE

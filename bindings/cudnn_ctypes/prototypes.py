@@ -96,7 +96,7 @@ _ALL: list[Prototype] = [
             Parameter("dwDataType", ctypes.c_int),
         ),
         deprecated=False,
-        since=(9, 29, 0),
+        since=(9, 27, 0),
     ),
     Prototype(
         "cudnnB2BCausalConv1dForward",
@@ -118,7 +118,7 @@ _ALL: list[Prototype] = [
             Parameter("dataType", ctypes.c_int),
         ),
         deprecated=False,
-        since=(9, 29, 0),
+        since=(9, 27, 0),
     ),
     Prototype(
         "cudnnBackendCreateDescriptor",
@@ -193,7 +193,7 @@ _ALL: list[Prototype] = [
             Parameter("graph", ctypes.c_void_p),
         ),
         deprecated=False,
-        since=(9, 10, 2),
+        since=(9, 5, 0),
     ),
     Prototype(
         "cudnnBackendSetAttribute",
@@ -220,7 +220,7 @@ _ALL: list[Prototype] = [
             Parameter("graph", ctypes.c_void_p),
         ),
         deprecated=False,
-        since=(9, 10, 2),
+        since=(9, 5, 0),
     ),
     Prototype(
         "cudnnBatchNormalizationBackward",
@@ -450,7 +450,7 @@ _ALL: list[Prototype] = [
             Parameter("activation", ctypes.c_int),
         ),
         deprecated=False,
-        since=(9, 29, 0),
+        since=(9, 22, 0),
     ),
     Prototype(
         "cudnnCausalConv1dForward",
@@ -470,7 +470,7 @@ _ALL: list[Prototype] = [
             Parameter("activation", ctypes.c_int),
         ),
         deprecated=False,
-        since=(9, 29, 0),
+        since=(9, 22, 0),
     ),
     Prototype(
         "cudnnCausalConv1dNwhBackward",
@@ -494,7 +494,7 @@ _ALL: list[Prototype] = [
             Parameter("activation", ctypes.c_int),
         ),
         deprecated=False,
-        since=(9, 29, 0),
+        since=(9, 27, 0),
     ),
     Prototype(
         "cudnnCausalConv1dNwhForward",
@@ -514,7 +514,7 @@ _ALL: list[Prototype] = [
             Parameter("activation", ctypes.c_int),
         ),
         deprecated=False,
-        since=(9, 29, 0),
+        since=(9, 27, 0),
     ),
     Prototype(
         "cudnnCnnVersionCheck",
@@ -1106,7 +1106,7 @@ _ALL: list[Prototype] = [
             Parameter("dataType", ctypes.c_int),
         ),
         deprecated=False,
-        since=(9, 29, 0),
+        since=(9, 26, 0),
     ),
     Prototype(
         "cudnnFFTCausalConv1dForward",
@@ -1124,7 +1124,7 @@ _ALL: list[Prototype] = [
             Parameter("dataType", ctypes.c_int),
         ),
         deprecated=False,
-        since=(9, 29, 0),
+        since=(9, 26, 0),
     ),
     Prototype(
         "cudnnFindConvolutionBackwardDataAlgorithm",
@@ -1729,7 +1729,7 @@ _ALL: list[Prototype] = [
             Parameter("workspaceSizeInBytes", ctypes.POINTER(ctypes.c_size_t)),
         ),
         deprecated=False,
-        since=(9, 29, 0),
+        since=(9, 23, 0),
     ),
     Prototype(
         "cudnnGetFilter4dDescriptor",
@@ -2323,7 +2323,7 @@ _ALL: list[Prototype] = [
             Parameter("aggOp", ctypes.c_int),
         ),
         deprecated=False,
-        since=(9, 29, 0),
+        since=(9, 27, 0),
     ),
     Prototype(
         "cudnnGnnAggSimpleForward",
@@ -2344,7 +2344,7 @@ _ALL: list[Prototype] = [
             Parameter("aggOp", ctypes.c_int),
         ),
         deprecated=False,
-        since=(9, 29, 0),
+        since=(9, 27, 0),
     ),
     Prototype(
         "cudnnGnnMhaGatBackward",
@@ -2606,7 +2606,7 @@ _ALL: list[Prototype] = [
             Parameter("reserveSpaceSizeInBytes", ctypes.c_size_t),
         ),
         deprecated=False,
-        since=(9, 29, 0),
+        since=(9, 26, 0),
     ),
     Prototype(
         "cudnnLongFFTCausalConv1dForward",
@@ -2628,7 +2628,7 @@ _ALL: list[Prototype] = [
             Parameter("reserveSpaceSizeInBytes", ctypes.c_size_t),
         ),
         deprecated=False,
-        since=(9, 29, 0),
+        since=(9, 26, 0),
     ),
     Prototype(
         "cudnnLongFFTCausalConv1dGetBufferSizes",
@@ -2644,7 +2644,7 @@ _ALL: list[Prototype] = [
             Parameter("reserveSpaceSizeInBytes", ctypes.POINTER(ctypes.c_size_t)),
         ),
         deprecated=False,
-        since=(9, 29, 0),
+        since=(9, 26, 0),
     ),
     Prototype(
         "cudnnMakeFusedOpsPlan",
@@ -3757,7 +3757,7 @@ _ALL: list[Prototype] = [
         returns_status=True,
         parameters=(),
         deprecated=False,
-        since=(9, 29, 0),
+        since=(9, 22, 0),
     ),
     Prototype(
         "cudnnTransformFilter",

@@ -70,7 +70,7 @@ def cudnnB2BCausalConv1dBackward(
     dwDataType: enums.cudnnDataType_t | int,
     /,
 ) -> enums.cudnnStatus_t:
-    """First recorded in cuDNN 9.29.0."""
+    """First recorded in cuDNN 9.27.0."""
 
 def cudnnB2BCausalConv1dForward(
     stream: Pointer,
@@ -88,7 +88,7 @@ def cudnnB2BCausalConv1dForward(
     dataType: enums.cudnnDataType_t | int,
     /,
 ) -> enums.cudnnStatus_t:
-    """First recorded in cuDNN 9.29.0."""
+    """First recorded in cuDNN 9.27.0."""
 
 def cudnnBackendCreateDescriptor(
     descriptorType: enums.cudnnBackendDescriptorType_t | int,
@@ -131,7 +131,7 @@ def cudnnBackendPopulateCudaGraph(
     graph: Pointer,
     /,
 ) -> enums.cudnnStatus_t:
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.5.0."""
 
 def cudnnBackendSetAttribute(
     descriptor: Pointer,
@@ -148,7 +148,7 @@ def cudnnBackendUpdateCudaGraph(
     graph: Pointer,
     /,
 ) -> enums.cudnnStatus_t:
-    """First recorded in cuDNN 9.10.2."""
+    """Since cuDNN 9.5.0."""
 
 def cudnnBatchNormalizationBackward(
     handle: Pointer,
@@ -336,7 +336,7 @@ def cudnnCausalConv1dBackward(
     activation: enums.cudnnCausalConv1dActivation_t | int,
     /,
 ) -> enums.cudnnStatus_t:
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
 
 def cudnnCausalConv1dForward(
     stream: Pointer,
@@ -352,7 +352,7 @@ def cudnnCausalConv1dForward(
     activation: enums.cudnnCausalConv1dActivation_t | int,
     /,
 ) -> enums.cudnnStatus_t:
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
 
 def cudnnCausalConv1dNwhBackward(
     stream: Pointer,
@@ -372,7 +372,7 @@ def cudnnCausalConv1dNwhBackward(
     activation: enums.cudnnCausalConv1dActivation_t | int,
     /,
 ) -> enums.cudnnStatus_t:
-    """First recorded in cuDNN 9.29.0."""
+    """First recorded in cuDNN 9.27.0."""
 
 def cudnnCausalConv1dNwhForward(
     stream: Pointer,
@@ -388,7 +388,7 @@ def cudnnCausalConv1dNwhForward(
     activation: enums.cudnnCausalConv1dActivation_t | int,
     /,
 ) -> enums.cudnnStatus_t:
-    """First recorded in cuDNN 9.29.0."""
+    """First recorded in cuDNN 9.27.0."""
 
 def cudnnCnnVersionCheck() -> enums.cudnnStatus_t: ...
 def cudnnConvolutionBackwardBias(
@@ -787,7 +787,7 @@ def cudnnFFTCausalConv1dBackward(
     dataType: enums.cudnnDataType_t | int,
     /,
 ) -> enums.cudnnStatus_t:
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.26.0."""
 
 def cudnnFFTCausalConv1dForward(
     stream: Pointer,
@@ -801,7 +801,7 @@ def cudnnFFTCausalConv1dForward(
     dataType: enums.cudnnDataType_t | int,
     /,
 ) -> enums.cudnnStatus_t:
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.26.0."""
 
 def cudnnFindConvolutionBackwardDataAlgorithm(
     handle: Pointer,
@@ -1233,7 +1233,7 @@ def cudnnGetExecutionPlanWorkspaceSize(
     workspaceSizeInBytes: Pointer,
     /,
 ) -> enums.cudnnStatus_t:
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.23.0."""
 
 def cudnnGetFilter4dDescriptor(
     filterDesc: Pointer,
@@ -1645,7 +1645,7 @@ def cudnnGnnAggSimpleBackward(
     aggOp: enums.cudnnGnnAggOp_t | int,
     /,
 ) -> enums.cudnnStatus_t:
-    """First recorded in cuDNN 9.29.0."""
+    """First recorded in cuDNN 9.27.0."""
 
 def cudnnGnnAggSimpleForward(
     stream: Pointer,
@@ -1662,7 +1662,7 @@ def cudnnGnnAggSimpleForward(
     aggOp: enums.cudnnGnnAggOp_t | int,
     /,
 ) -> enums.cudnnStatus_t:
-    """First recorded in cuDNN 9.29.0."""
+    """First recorded in cuDNN 9.27.0."""
 
 def cudnnGnnMhaGatBackward(
     stream: Pointer,
@@ -1869,7 +1869,7 @@ def cudnnLongFFTCausalConv1dBackward(
     reserveSpaceSizeInBytes: int,
     /,
 ) -> enums.cudnnStatus_t:
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.26.0."""
 
 def cudnnLongFFTCausalConv1dForward(
     stream: Pointer,
@@ -1887,7 +1887,7 @@ def cudnnLongFFTCausalConv1dForward(
     reserveSpaceSizeInBytes: int,
     /,
 ) -> enums.cudnnStatus_t:
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.26.0."""
 
 def cudnnLongFFTCausalConv1dGetBufferSizes(
     batch: int,
@@ -1899,7 +1899,7 @@ def cudnnLongFFTCausalConv1dGetBufferSizes(
     reserveSpaceSizeInBytes: Pointer,
     /,
 ) -> enums.cudnnStatus_t:
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.26.0."""
 
 def cudnnMakeFusedOpsPlan(
     handle: Pointer,
@@ -2702,7 +2702,7 @@ def cudnnSpatialTfSamplerForward(
     /,
 ) -> enums.cudnnStatus_t: ...
 def cudnnSubquadraticOpsVersionCheck() -> enums.cudnnStatus_t:
-    """First recorded in cuDNN 9.29.0."""
+    """Since cuDNN 9.22.0."""
 
 def cudnnTransformFilter(
     handle: Pointer,

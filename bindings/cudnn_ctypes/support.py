@@ -64,7 +64,7 @@ class Prototype(NamedTuple):
     parameters: tuple[Parameter, ...]
     deprecated: bool
     since: tuple[int, int, int]
-    """The oldest recorded version that has it."""
+    """The earliest version that is known to have it."""
 
     def bind(self, library: ctypes.CDLL) -> ctypes._NamedFuncPointer:
         """A new foreign function, shared with no other caller. AttributeError if `library` lacks it."""

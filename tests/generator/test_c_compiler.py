@@ -22,9 +22,17 @@ def kind(ctype):
     return REAL if ctype in (ctypes.c_float, ctypes.c_double) else INTEGER
 
 
+def as_recorded(record, ctype):
+    """A struct without the fields that later versions added. test_package.py limits which ones may have grown."""
+    count = len(record.structs.get(ctype.__name__, ()))
+    if count and count < len(ctype._fields_):
+        return type(ctype.__name__, (ctypes.Structure,), {"_fields_": ctype._fields_[:count]})
+    return ctype
+
+
 def claims(record, value, ctype, spelled):
     """C expressions about `value`, with the results that they have if `ctype` describes it."""
-    found = {f"sizeof({value})": ctypes.sizeof(ctype)}
+    found = {f"sizeof({value})": ctypes.sizeof(as_recorded(record, ctype))}
     if issubclass(ctype, ctypes.Array):
         return found | claims(record, f"({value})[0]", ctype._type_, spelled)
     found[f"__builtin_classify_type({value})"] = kind(ctype)
@@ -94,8 +102,9 @@ def test_sizes_and_offsets(compiler, record):
         pairs += claims(record, f"({name})0", getattr(c, name), CType(name)).items()
     for name, fields in record.structs.items():
         struct = getattr(c, name)
-        pairs += [(f"sizeof({name})", ctypes.sizeof(struct)), (f"_Alignof({name})", ctypes.alignment(struct))]
         assert [field for field, _ in struct._fields_] == list(struct.__annotations__)
+        struct = as_recorded(record, struct)
+        pairs += [(f"sizeof({name})", ctypes.sizeof(struct)), (f"_Alignof({name})", ctypes.alignment(struct))]
         for field, (ours, ctype) in zip(fields, struct._fields_, strict=True):
             assert ours == python_name(field, fields)
             pairs.append((f"offsetof({name}, {field})", getattr(struct, ours).offset))

@@ -5,7 +5,9 @@ import re
 
 import pytest
 
-from bindgen.model import dotted
+from bindgen import diff
+from bindgen.actions import _RULES
+from bindgen.overlay import Overlay
 from bindgen.usage import Usage
 from cudnn_py.graph.backend import enums
 from gen_bindings import main
@@ -23,6 +25,13 @@ def sections(markdown):
     return {
         title: re.findall(r"^- (.*)", text, re.MULTILINE) for title, text in zip(parts[1::2], parts[2::2], strict=True)
     }
+
+
+def to_do(markdown):
+    """The actions with which a report starts, each on one line."""
+    heading, items, *_ = markdown.split("\n\n")
+    assert heading == "### To do"
+    return re.findall(r"^- (.*)", items.replace("\n  ", " "), re.MULTILINE)
 
 
 @pytest.fixture
@@ -118,7 +127,9 @@ def test_a_whole_report(compare, tmp_path):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert compare("int cudnnGone(void);", "int cudnnNew(void);") == (
+    status, markdown = compare("int cudnnGone(void);", "int cudnnNew(void);")
+    assert "`cudnn_py/one.py`" in to_do(markdown)[0]
+    assert (status, markdown[markdown.index("### cuDNN") :]) == (
         1,
         "### cuDNN 9.0.0 to 9.1.0\n\n1 added, 1 removed. **1 ABI break.**\n\n"
         "#### Added\n\n- Function: `cudnnNew`\n\n"
@@ -126,15 +137,60 @@ def test_a_whole_report(compare, tmp_path):
     )
 
 
-def test_no_record_breaks_the_one_before_it(history, capsys):
-    for old, new in itertools.pairwise(sorted(history)):
-        assert main(["--diff", dotted(old), dotted(new)]) == 0, capsys.readouterr().out
+def test_the_overlay_accepts_every_break_between_the_records(history):
+    steps = itertools.pairwise(history[version] for version in sorted(history))
+    breaks = [entry for step in steps for entry in diff.compare(*step) if entry.breaks]
+    assert breaks and all(map(Overlay(BINDINGS).accepts, breaks)), breaks
+
+
+def test_the_report_starts_with_actions_in_files_that_exist(capsys):
+    assert main(["--diff", "9.27", "9.29"]) == 1
+    assert to_do(capsys.readouterr().out)[0].startswith("**ABI break** in struct `cudnnGnnCscGraph_t`: gained field")
+    assert main(["--diff", "9.1", "9.29"]) == 0
+    actions = to_do(capsys.readouterr().out)
+    for name, file in {
+        "CUDNN_DATA_FP8_E5M3": "cudnn_py/arrays/dtypes.py",
+        "CUDNN_BACKEND_OPERATION_ROPE_FWD_DESCRIPTOR": "cudnn_py/graph/nodes/",
+        "CUDNN_POINTWISE_FLOOR_MOD": "cudnn_py/graph/nodes/pointwise.py",
+        "CUDNN_NUMERICAL_NOTE_FULL_PRECISION_MATH": "cudnn_py/graph/compile/search.py",
+        "CUDNN_BEHAVIOR_NOTE_CUBLASLT_DEPENDENCY": "cudnn_py/graph/compile/search.py",
+    }.items():
+        assert [f"`{file}`" in action for action in actions if name in action] == [True], name
+    assert not any("CUDNN_BACKEND_KERNEL_CACHE_DESCRIPTOR" in action for action in actions)
+    files = [file for rule in _RULES for file in re.findall(r"`(\w+/\S*)`", rule.task)]
+    assert [file for file in files if not (ROOT / file).exists()] == []
+
+
+@needs_libclang
+@pytest.mark.parametrize("order", [(1, 2), (2, 1)], ids=["newer", "older"])
+def test_a_break_fails_every_run_until_the_overlay_accepts_it(project, capsys, order):
+    def generate(minor):
+        return project.generate(struct(" ".join(f"int f{i};" for i in range(minor))), (9, minor, 0))
+
+    assert generate(order[0]) == 0
+    capsys.readouterr()
+    for run in (lambda: generate(order[1]), lambda: project.run("--headers", project.header, "--check")):
+        assert run() == 1
+        printed = capsys.readouterr().out
+        (action,) = to_do(printed)
+        assert "Up to date" not in printed
+    project.overlay.write_text("[accepted_breaks]\n" + re.search(r"add `(.*?)` under", action)[1])
+    assert generate(order[1]) == 0 and capsys.readouterr().out.startswith("Up to date")
+    assert generate(3) == 1 and "gained field `f2`" in to_do(capsys.readouterr().out)[0]
+
+
+@needs_libclang
+def test_another_build_of_a_version_is_compared_with_its_record(project):
+    assert project.generate(enum("A, B")) == 0
+    assert project.generate(enum("B, A")) == 1
 
 
 def test_each_way_to_name_a_record(capsys):
     for name in ("9.19", "9.19.0.56", str(BINDINGS / "api" / "9.19.0.json")):
         assert main(["--diff", "9.19.0", name]) == 0
-        assert capsys.readouterr().out == "### cuDNN 9.19.0 to 9.19.0\n\nThe API is the same.\n"
+        assert capsys.readouterr().out == (
+            "### To do\n\nNothing.\n\n### cuDNN 9.19.0 to 9.19.0\n\nThe API is the same.\n"
+        )
     assert main(["--diff", "9.1.0", "9.0.7"]) == 2
     assert re.search(r"cuDNN 9\.0\.7 has no record; .* has 9\.1\.0, .*pip download", capsys.readouterr().err)
 
@@ -142,9 +198,7 @@ def test_each_way_to_name_a_record(capsys):
 def test_lower_case_names_lead_to_the_files_that_put_them_together():
     usage = Usage(ROOT)
     for kind in enums._PREFIXES:
-        assert {usage.short_name(member.name, kind.__name__) for member in enums.words(kind).values()} == {
-            *enums.words(kind)
-        }
+        assert {usage.short_name(name, kind.__name__) for name in kind.__members__} >= {*enums.words(kind)}
     kind = "cudnnBackendAttributeName_t"
     assert "cudnn_py/graph/backend/lowering.py" in usage.files("CUDNN_ATTR_TENSOR_STRIDES", kind)
     nodes = {node for name in cases.CASES for node in cases.make(name).graph._structure().nodes}
@@ -166,7 +220,7 @@ def test_the_real_break_from_8_9_7_to_9_1_0(release, tmp_path, capsys):
     assert main(["--diff", *map(str, sites)]) == 1
     markdown = capsys.readouterr().out
     assert main(["--diff", str(sites[0]), "9.1.0"]) == 1 and capsys.readouterr().out == markdown
-    assert markdown.startswith("### cuDNN 8.9.7 to 9.1.0\n")
+    assert "\n### cuDNN 8.9.7 to 9.1.0\n" in markdown
     found = {title: "\n".join(items) for title, items in sections(markdown).items()}
 
     assert set(re.findall(rf"{re.escape(BREAK)}Function `(\w+)`", found["Removed"])) == old - new

@@ -12,6 +12,7 @@ pytestmark = needs_libclang
 
 def test_a_release_is_fetched_recorded_and_reported(project, offer, capsys):
     assert project.generate("int cudnnOld(void);", (9, 1, 0)) == 0
+    capsys.readouterr()
     offer("9.2.0.7", "int cudnnOld(void); int cudnnNew(void);")
     offer("9.2.1.3")
     assert project.run("--version", "9.2.0") == 0
@@ -19,6 +20,7 @@ def test_a_release_is_fetched_recorded_and_reported(project, offer, capsys):
     printed = capsys.readouterr().out
     assert f"wrote: {project.bindings / 'api' / '9.2.0.json'}" in printed
     assert "### cuDNN 9.1.0 to 9.2.0" in printed and "- Function: `cudnnNew`" in printed
+    assert printed.startswith("### To do\n\n- **New function:** `cudnnNew`") and "Up to date" not in printed
 
 
 @pytest.mark.parametrize(
@@ -56,6 +58,12 @@ def test_a_release_that_cannot_be_had_changes_nothing(project, offer, capsys, te
     assert project.run("--version", text) == 2
     assert message in capsys.readouterr().err
     assert contents(project.bindings) == before
+
+
+def test_a_broken_overlay_stops_the_run_before_pip_is_asked(project, offer, capsys):
+    project.overlay.write_text("[devise]")
+    assert project.run("--version", "newest") == 2
+    assert capsys.readouterr().err.startswith(f"error: {project.overlay}:1: unknown table")
 
 
 def test_pips_own_complaints_are_passed_on(offer, tmp_path):

@@ -45,20 +45,27 @@ def test_the_same_bindings_serve_every_recorded_version(history):
     describes_the_version = re.compile(r"\w+_(MINOR|PATCH|PATCHLEVEL|VERSION|NUMBER|COUNTS?)")
     newest = history[max(history)]
     for api in history.values():
-        for kind in ("functions", "callbacks", "macros", "structs"):
+        for kind in ("functions", "callbacks", "macros"):
             assert all(entry == getattr(newest, kind)[name] for name, entry in getattr(api, kind).items())
+        for name in [name for name, fields in api.structs.items() if fields != newest.structs[name]]:
+            # A struct may grow at its end if cuDNN only reads it, through a pointer.
+            assert [*api.structs[name].items()] == [*newest.structs[name].items()][: len(api.structs[name])]
+            slots = [*(entry.parameters for entry in api.functions.values()), *api.structs.values()]
+            assert {str(t) for slot in slots for t in slot.values() if t.base == name} == {f"const {name} *"}
         moved = [name for name, value in (api.constants | api.members()).items() if getattr(c, name) != value]
         assert [name for name in moved if not describes_the_version.fullmatch(name)] == []
 
 
-def test_since_is_the_oldest_record_with_the_name(history):
+def test_since_agrees_with_every_record(history):
     assert tuple(sorted(history)) == c.RECORDED_VERSIONS
     names = {version: api.names() for version, api in history.items()}
     for name in names[max(history)]:
-        oldest = min(version for version in history if name in names[version])
-        assert c.SINCE.get(name, c.RECORDED_VERSIONS[0]) == oldest
-        assert name not in c.PROTOTYPES or c.PROTOTYPES[name].since == oldest
-    assert c.PROTOTYPES["cudnnBackendPopulateCudaGraph"].since > c.PROTOTYPES["cudnnCreate"].since
+        since = c.SINCE.get(name, c.RECORDED_VERSIONS[0])
+        assert all((name in names[version]) == (version >= since) for version in history), name
+        assert since in history or name in c.STATED
+        assert name not in c.PROTOTYPES or c.PROTOTYPES[name].since == since
+    assert c.PROTOTYPES["cudnnBackendPopulateCudaGraph"].since == (9, 5, 0)
+    assert c.SINCE["CUDNN_POINTWISE_FLOOR_MOD"] == (9, 27, 0)
 
 
 def test_deprecation_is_visible(history):
@@ -138,6 +145,8 @@ def test_the_library_exports_what_the_record_declares(record, library):
 
 
 def test_the_declarations_alone_drive_the_real_library(record, library):
+    if not library.with_name("libcudnn_ops.so.9").exists():
+        pytest.skip("tensor descriptors need the full cuDNN")
     code = """
 import ctypes
 import cudnn_ctypes as c

@@ -55,11 +55,36 @@ def test_a_parameter_or_field_that_is_a_keyword_gets_an_underscore(project):
 
 def test_older_headers_add_history_and_never_downgrade(project):
     assert project.generate("int cudnnOld(void); int cudnnNew(int n);", (9, 10, 0)) == 0
-    assert project.generate("int cudnnOld(void); int cudnnGone(void);", (9, 2, 0)) == 0
+    assert project.generate("int cudnnOld(void); int cudnnGone(void);", (9, 2, 0)) == 1  # an ABI break
     c = project.load()
     assert c.CUDNN_MINOR == 10
     since = {name: prototype.since for name, prototype in c.PROTOTYPES.items()}
     assert since == {"cudnnNew": (9, 10, 0), "cudnnOld": (9, 2, 0)}
+
+
+def test_a_first_version_comes_from_the_headers_unless_a_record_contradicts_them(project):
+    assert project.generate("typedef enum { OLD, LATE } e_t;", (9, 2, 0)) == 0
+    header = """
+    typedef enum {
+        OLD,     /**< @since cuDNN 9.0.0 */
+        LATE,    /**< @since cuDNN 9.4.0 */
+        RIGHT,   /**< Secret words.
+                      @since cuDNN 9.5.1 */
+        SILENT,
+        EARLY,   /**< @since cuDNN 9.2.0 */
+        FUTURE,  /**< @since cuDNN 9.9.0 */
+        VAGUE,   /**< @since cuDNN 9.NEXT @deprecated Since cuDNN 9.7.0. */
+    } e_t;
+    /** @since cuDNN 9.6.0 */
+    int cudnnNew(void);
+    int cudnnNext(void);
+    """
+    assert project.generate(header, (9, 8, 0)) == 0
+    c = project.load()
+    stated = {"RIGHT": (9, 5, 1), "cudnnNew": (9, 6, 0)}
+    assert dict.fromkeys(["SILENT", "EARLY", "FUTURE", "VAGUE", "cudnnNext"], (9, 8, 0)) | stated == c.SINCE
+    assert {*stated} == c.STATED and c.PROTOTYPES["cudnnNew"].since == (9, 6, 0)
+    assert not any(b"Secret" in content for content in contents(project.bindings).values())
 
 
 @pytest.mark.parametrize(
@@ -131,6 +156,7 @@ def test_what_cannot_be_expressed_is_fatal(project, refused, text, reason):
         ('[device]\ncudnnF = ["x"]\n[host]\ncudnnF = ["n"]', 4, "stale entry"),
         ('[host]\ncudnnF = ["x"]\n"cudnnSet*" = ["*"]', 3, "stale entry"),
         ('[device]\ncudnnF = "x"', 2, "needs a list"),
+        ("[accepted_breaks]\ncudnnF = true", 2, "needs a list of changes"),
         ('\n[devise]\ncudnnF = ["x"]', 2, "unknown table devise"),
         ("\n[device]", 2, 'list these pointers under [device] or [host]:\n  cudnnF = ["x"]'),
     ],
@@ -187,8 +213,8 @@ def test_a_failure_at_any_step_of_writing_leaves_the_old_output_whole(project, m
     for step in itertools.count():  # noqa: B007
         calls = itertools.count()
         with contextlib.suppress(KeyboardInterrupt):
-            if project.generate("int cudnnNew(void);", (9, 1, 0)) == 0:
+            if project.generate("int cudnnOld(void); int cudnnNew(void);", (9, 1, 0)) == 0:
                 break
         assert contents(project.bindings) == before
     assert step >= 5  # a record and four modules change
-    assert list(project.load().PROTOTYPES) == ["cudnnNew"] and project.run("--headers", project.header, "--check") == 0
+    assert "cudnnNew" in project.load().PROTOTYPES and project.run("--headers", project.header, "--check") == 0

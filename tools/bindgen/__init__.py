@@ -6,8 +6,10 @@ headers   finds the headers, with `archives` if they are packed, and hands them 
 parse     declarations -> Api; with `macros` and `frontend`, the only users of libclang
 records   Api <-> bindings/api/<version>.json
 limits    what an Api can hold, but cudnn_ctypes can't
+history   Apis -> the first version of each name
 overlay   bindings/overlay.toml, checked against an Api
 render    Apis and overlay -> the text of cudnn_ctypes; `typemap` spells the types
 output    compares that text with the disk, and writes it
 diff      two Apis -> their differences; `report` writes those as Markdown, with the files that `usage` finds
+actions   differences -> what to do about them by hand
 """

@@ -27,6 +27,11 @@ class Difference(NamedTuple):
     enum: str | None = None
     """For a member, the enum that it is in."""
 
+    @property
+    def change(self) -> str:
+        """What happened to it, in plain text."""
+        return self.detail.replace("`", "") or self.event
+
 
 class _Declaration(NamedTuple):
     kind: str

@@ -9,22 +9,20 @@ from bindgen import archives
 from bindgen.model import Api, GeneratorError, Headers
 
 _MAIN = "cudnn.h"
-_IN_SITE = "nvidia/cudnn/include"
+_IN_SITE = ["nvidia/cudnn/include", "nvidia/cudnn_jit/include"]
 _IN_PREFIX = [
     "include",
     "include/*",  # Debian's packages add the architecture, and the Windows installer adds the CUDA version
     "Library/include",
-    _IN_SITE,
-    f"lib/python*/*-packages/{_IN_SITE}",
-    f"Lib/site-packages/{_IN_SITE}",
+    *(site + folder for site in ("", "lib/python*/*-packages/", "Lib/site-packages/") for folder in _IN_SITE),
 ]
 
 
 def installed() -> Path:
-    """The include folder of the installed cuDNN. As in cudnn_py's loader, the first wheel on sys.path wins."""
-    for entry in sys.path:
-        if Path(entry, _IN_SITE, _MAIN).is_file():
-            return Path(entry, _IN_SITE)
+    """The include folder of the installed cuDNN. As in cudnn_py's loader, the first full wheel on sys.path wins."""
+    for include in (Path(entry, folder) for folder in _IN_SITE for entry in sys.path):
+        if (include / _MAIN).is_file():
+            return include
     try:
         import cuda.pathfinder as pathfinder  # type: ignore[import-untyped, unused-ignore]
     except ImportError:
@@ -79,10 +77,10 @@ def _on_disk(prefix: Path) -> dict[Path, dict[str, bytes]]:
 
 
 def _plain(path: Path, content: bytes) -> bytes:
-    """A header's text with no byte-order mark, and with Unix line ends."""
+    """A header's text as valid UTF-8, with no byte-order mark, and with Unix line ends."""
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         try:
             content = content.decode("utf-16").encode()
         except UnicodeDecodeError as error:
             raise GeneratorError(f"{path}: {error}") from None
-    return content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+    return content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").decode(errors="replace").encode()

@@ -107,6 +107,7 @@ class Api:
     callbacks: dict[str, Signature] = field(default_factory=dict)
     functions: dict[str, Signature] = field(default_factory=dict)
     deprecated: set[str] = field(default_factory=set)
+    since: dict[str, Version] = field(default_factory=dict)  # first versions after 9.0.0 that the headers state
     places: dict[str, str] = field(default_factory=dict, compare=False)  # "file:line"; a record does not keep them
 
     @property

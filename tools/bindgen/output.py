@@ -6,8 +6,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from bindgen import overlay, records
+from bindgen import records
 from bindgen.model import Api
+from bindgen.overlay import Overlay
 from bindgen.render import render
 
 PACKAGE = "cudnn_ctypes"
@@ -26,7 +27,7 @@ class Change(NamedTuple):
 def expected_files(bindings: Path, apis: Iterable[Api]) -> dict[Path, str]:
     """The text of every record, and of every file in the package."""
     history = sorted(apis, key=lambda api: api.version)
-    device = overlay.device_pointers(bindings / "overlay.toml", history[-1])
+    device = Overlay(bindings).device_pointers(history[-1])
     files = {bindings / "api" / records.file_name(api): records.dumps(api) for api in history}
     return files | {bindings / PACKAGE / name: text for name, text in render(history, device).items()}
 

@@ -1,5 +1,6 @@
 """A C header, as an Api. Whatever is not recognized here is an error, never skipped."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -7,12 +8,13 @@ from clang.cindex import AvailabilityKind, CursorKind, LinkageKind, TypeKind
 
 from bindgen.frontend import Cursor, error_at, name_of, place_of, translate
 from bindgen.macros import add_macros
-from bindgen.model import NUMBERS, VERSION_MACROS, Api, CType, GeneratorError, Headers, Signature
+from bindgen.model import MAJOR, NUMBERS, VERSION_MACROS, Api, CType, GeneratorError, Headers, Signature
 
 _ARRAYS = (TypeKind.CONSTANTARRAY, TypeKind.INCOMPLETEARRAY)
 _RECORDS = (CursorKind.STRUCT_DECL, CursorKind.UNION_DECL)
 _TAGS = (CursorKind.ENUM_DECL, *_RECORDS)
 _MENTIONS = (CursorKind.INCLUSION_DIRECTIVE, CursorKind.MACRO_INSTANTIATION)
+_SINCE = re.compile(r"@since cuDNN (\d+)\.(\d+)\.(\d+)")
 
 
 def parse(headers: Headers) -> Api:
@@ -55,8 +57,12 @@ def parse(headers: Headers) -> Api:
 
 
 def _declare(api: Api, cursor: Cursor) -> str:
-    """The name of a declaration, after noting its place and whether it is deprecated."""
+    """The name of a declaration, after noting its place, its first version and whether it is deprecated."""
     api.places[cursor.spelling] = place_of(cursor)
+    if stated := _SINCE.search(cursor.raw_comment or ""):
+        version = int(stated[1]), int(stated[2]), int(stated[3])
+        if version > (MAJOR, 0, 0):
+            api.since[cursor.spelling] = version
     if cursor.availability == AvailabilityKind.DEPRECATED:
         api.deprecated.add(cursor.spelling)
     return name_of(cursor)

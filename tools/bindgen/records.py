@@ -37,6 +37,7 @@ def dumps(api: Api) -> str:
         "callbacks": signatures(api.callbacks),
         "functions": signatures(api.functions),
         "deprecated": sorted(api.deprecated),
+        "since": {name: dotted(version) for name, version in sorted(api.since.items())},
     }
     return json.dumps(record, indent=2) + "\n"
 
@@ -50,6 +51,10 @@ def load(path: Path) -> Api:
             name: Signature(CType.parse(entry["returns"]), types(entry["parameters"]))
             for name, entry in by_name.items()
         }
+
+    def version(text: str) -> Version:
+        major, minor, patch = map(int, text.split("."))
+        return major, minor, patch
 
     try:
         record = json.loads(path.read_text(encoding="utf-8"))
@@ -67,6 +72,7 @@ def load(path: Path) -> Api:
             callbacks=signatures(record["callbacks"]),
             functions=signatures(record["functions"]),
             deprecated=set(record["deprecated"]),
+            since={name: version(text) for name, text in record.get("since", {}).items()},
         )
         if record["version"] != dotted(api.version):
             raise GeneratorError(f"{path}: holds the record of {dotted(api.version)}")

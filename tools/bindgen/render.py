@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from bindgen import typemap
+from bindgen.history import first_versions
 from bindgen.model import Api, CType, dotted, python_name
 from bindgen.overlay import Place
 
@@ -16,7 +17,7 @@ _WIDTH = 120
 # The names that the package defines or imports for itself.
 RESERVED = {
     *_SUPPORT,
-    *("DEPRECATED", "PROTOTYPES", "RECORDED_VERSIONS", "SINCE"),
+    *("DEPRECATED", "PROTOTYPES", "RECORDED_VERSIONS", "SINCE", "STATED"),
     *("Final", "annotations", "constants", "ctypes", "datatypes", "enums", "history", "prototypes", "support"),
 }
 
@@ -44,7 +45,9 @@ class _Package:
         self.api = apis[-1]
         self.device = device
         self.versions = [api.version for api in apis]
-        self.since = {name: api.version for api in reversed(apis) for name in api.names()}
+        first = first_versions(apis)
+        self.since = {name: since.version for name, since in first.items()}
+        self.stated = {name for name, since in first.items() if since.stated}
 
     def constants(self) -> Iterator[str]:
         for name, value in sorted(self.api.constants.items()):
@@ -105,12 +108,13 @@ class _Package:
     def history(self) -> Iterator[str]:
         added = sorted((self.since[name], name) for name in self.api.names())
         since = [f'"{name}": {version}' for version, name in added if version > self.versions[0]]
-        deprecated = [f'"{name}"' for name in sorted(self.api.deprecated)]
         yield _block("RECORDED_VERSIONS: tuple[tuple[int, int, int], ...] = (", map(str, self.versions), ")")
         yield '"""The versions that these bindings were made from, oldest first."""\n'
         yield _block("SINCE: Mapping[str, tuple[int, int, int]] = {", since, "}")
-        yield '"""For each name that the oldest record lacks, the first recorded version with it."""\n'
-        yield _block("DEPRECATED: frozenset[str] = frozenset(", [_block("[", deprecated, "]")], ")")
+        yield '"""For each name that the oldest record lacks, the earliest version that is known to have it."""\n'
+        yield _names("STATED", self.stated)
+        yield '"""The names whose version in `SINCE` is the first according to the headers."""\n'
+        yield _names("DEPRECATED", self.api.deprecated)
         yield '"""The functions, types and enum members that the newest version deprecates."""'
 
     def signatures(self) -> Iterator[str]:
@@ -142,7 +146,7 @@ class _Package:
         """A docstring on a new line, if `name` is deprecated or newer than its owner (or any record)."""
         notes = ["Deprecated."] if name in self.api.deprecated else []
         if self.since[name] > (self.since[owner] if owner else self.versions[0]):
-            notes.append(f"First recorded in cuDNN {dotted(self.since[name])}.")
+            notes.append(f"{'Since' if name in self.stated else 'First recorded in'} cuDNN {dotted(self.since[name])}.")
         return f'\n{indent}"""{" ".join(notes)}"""' if notes else ""
 
 
@@ -190,6 +194,11 @@ def _block(opening: str, items: Iterable[str], closing: str, depth: int = 0) -> 
     if len(lines) == 1 and opening.endswith(("=(", "= (")):  # ruff keeps a tuple of one on one line
         text = f"{opening}{lines[0].strip()}{closing}"
     return "\n".join("    " * depth + line for line in text.split("\n"))
+
+
+def _names(target: str, names: set[str]) -> str:
+    listed = _block("[", (f'"{name}"' for name in sorted(names)), "]")
+    return _block(f"{target}: frozenset[str] = frozenset(", [listed], ")")
 
 
 def _assignment(target: str, value: str) -> str:

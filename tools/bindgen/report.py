@@ -1,4 +1,4 @@
-"""The differences between two versions, as a Markdown section for the changelog."""
+"""The report, in Markdown: what to do, and the differences between two versions as a section for the changelog."""
 
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -12,6 +12,10 @@ from bindgen.usage import Usage
 _EVENTS = [diff.ADDED, diff.DEPRECATED, diff.UNDEPRECATED, diff.REMOVED, diff.CHANGED]
 _KINDS = [diff.FUNCTION, diff.MEMBER, diff.STRUCT, diff.TYPE, diff.MACRO]
 _WIDTH = 120
+
+
+def to_do(actions: list[str]) -> str:
+    return "### To do\n\n" + ("\n".join(map(_bullet, actions)) or "Nothing.")
 
 
 def markdown(old: Version, new: Version, differences: list[Difference], usage: Usage) -> str:
@@ -45,17 +49,17 @@ def _items(differences: list[Difference], usage: Usage) -> Iterator[str]:
                 plain.append(entry.name)
         if plain:
             plural = "s" * (len(plain) > 1)
-            yield f"{f'`{enum}` member' if enum else kind.capitalize()}{plural}: {_code(plain)}"
+            yield f"{f'`{enum}` member' if enum else kind.capitalize()}{plural}: {code(plain)}"
 
 
 def _item(entry: Difference, files: list[str]) -> str:
     mark = "**ABI break.** " if entry.breaks else ""
     detail = f": {entry.detail}" if entry.detail else ""
-    touches = f" Touches {_code(files)}." if files else ""
+    touches = f" Touches {code(files)}." if files else ""
     return f"{mark}{entry.kind.capitalize()} `{entry.name}`{detail}.{touches}"
 
 
-def _code(names: Iterable[str]) -> str:
+def code(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 
