@@ -55,7 +55,7 @@ def _lookup(dtype: Any) -> DType:
 
 def cudnn_type(dtype: DType) -> c.cudnnDataType_t:
     if dtype.name not in _CUDNN_TYPES:
-        raise NotSupportedError(f"dtype is {dtype}, but cuDNN has only {', '.join(_CUDNN_TYPES)}")
+        raise NotSupportedError(f"dtype is {dtype}, but cudnn_py takes only {', '.join(_CUDNN_TYPES)}")
     return _CUDNN_TYPES[dtype.name]
 
 

@@ -1,6 +1,8 @@
 """Backend descriptors, through the real cuDNN's getters."""
 
+import ctypes
 import gc
+import types
 from fractions import Fraction
 
 import numpy as np
@@ -8,7 +10,7 @@ import pytest
 
 import cudnn_ctypes as c
 import cudnn_py as dnn
-from cudnn_py import BackendDescriptor, loader
+from cudnn_py import BackendDescriptor, _foreign, loader
 from cudnn_py._foreign import dotted
 from cudnn_py.graph.backend import attributes, enums
 from cudnn_py.graph.device import as_descriptor
@@ -117,10 +119,56 @@ def test_a_node_needs_a_mode_that_the_bindings_know(node):
         node(graph, graph.input("x", dnn.TensorSpec((2, 8), "float32")))
 
 
-def test_a_newer_descriptor_names_its_version():
-    since = c.SINCE["CUDNN_BACKEND_OPERATION_ROPE_FWD_DESCRIPTOR"]
-    if loader.load().version >= since:
-        assert BackendDescriptor("operation_rope_fwd").ptr
+def test_a_descriptor_type_is_refused_only_if_cudnn_refuses_it():
+    for kind in [kind for kind in c.cudnnBackendDescriptorType_t if kind.name in c.SINCE]:
+        pointer = ctypes.c_void_p()
+        if _foreign.function("cudnnBackendCreateDescriptor")(kind, pointer):
+            with pytest.raises(dnn.NotSupportedError, match=f"{kind.name} .*{dotted(c.SINCE[kind.name])} has it"):
+                BackendDescriptor(kind)
+        else:
+            dnn.raw.cudnnBackendDestroyDescriptor(pointer)
+            assert BackendDescriptor(kind).ptr
+
+
+@pytest.mark.parametrize(
+    ("kind", "attribute", "value", "first"),
+    [
+        ("engineheur", "engineheur_shared_memory_limit", (1024, "int32"), (9, 27)),  # the headers say 9.28
+        ("operation_reshape", "operation_reshape_mode", (c.CUDNN_RESHAPE_LOGICAL,), (9, 22)),
+        ("pointwise", "pointwise_mode", (c.CUDNN_POINTWISE_FLOOR_MOD,), (9, 27)),
+        ("tensor", "tensor_data_type", (c.CUDNN_DATA_FP8_E8M0,), (9, 7)),
+    ],
+)
+def test_an_attribute_or_value_is_taken_from_its_first_version(kind, attribute, value, first):
+    descriptor = BackendDescriptor(kind)
+    if loader.load().version >= first:
+        assert descriptor.set(attribute, *value) is descriptor
     else:
-        with pytest.raises(dnn.NotSupportedError, match=f"ROPE_FWD_DESCRIPTOR is not in .*{dotted(since)} has it"):
-            BackendDescriptor("operation_rope_fwd")
+        with pytest.raises(dnn.NotSupportedError, match=rf"cuDNN {dotted(first)}\.0 has it"):
+            descriptor.set(attribute, *value)
+
+
+@pytest.mark.parametrize(
+    ("member", "version", "unasked", "refused"),
+    [
+        (c.CUDNN_POINTWISE_FLOOR_MOD, (9, 27, 0), None, None),
+        (c.CUDNN_POINTWISE_FLOOR_MOD, (9, 26, 1), "is not in", "may not be in"),
+        (c.CUDNN_POINTWISE_FLOOR_MOD, (9, 19, 0), "is not in", "is not in"),
+        # The headers give no version for this one.
+        (c.CUDNN_OPERATIONGRAPH_MODE_AUTO, (9, 22, 0), None, "may not be in"),
+        (c.CUDNN_OPERATIONGRAPH_MODE_AUTO, (9, 12, 0), "is not in", "is not in"),
+        # 9.27 has this one under another name.
+        (c.CUDNN_ATTR_OPERATION_REDUCTION_IDENTITY_VALUES, (9, 27, 0), None, None),
+    ],
+)
+def test_only_what_is_known_is_said_of_a_version(monkeypatch, member, version, unasked, refused):
+    monkeypatch.setattr(loader, "load", lambda: types.SimpleNamespace(version=version))
+    for refusal, words in ((None, unasked), (dnn.BadParamError("its reason"), refused)):
+        error = enums.too_new(member, refusal)
+        assert error is None if words is None else f"{member.name} {words} cuDNN {dotted(version)}" in str(error)
+        assert ("its reason" in str(error)) == (words == "may not be in")
+
+
+def test_a_renamed_member_keeps_its_old_name():
+    names = ["operation_reduction_init_values", "operation_reduction_identity_values"]
+    assert len({enums.member("attribute", name, c.cudnnBackendAttributeName_t) for name in names}) == 1

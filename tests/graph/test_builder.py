@@ -99,7 +99,7 @@ TYPES = {
     "unexpected keyword argument 'groups'": lambda g, x: g.convolution(x, x, groups=2),
 }
 UNSUPPORTED = {
-    "cuDNN has only": lambda g, x: new(g, 4, dtype="complex64"),
+    "cudnn_py takes only": lambda g, x: new(g, 4, dtype="complex64"),
     "'group', for which cuDNN has no engine": lambda g, x: g.norm("group", x, x),
     "index needs channels-last": lambda g, x: g.resample("max", x, 2, index=True),
 }

@@ -95,7 +95,7 @@ def _element(kind: str, value: Any) -> Any:
         if isinstance(value, str):
             raise TypeError(f"value must be a member of {_ENUMS[kind].__name__}, not a string")
         value = enums.member("value", value, _ENUMS[kind])
-        if error := enums.too_new(value):
+        if error := enums.too_new(value):  # cuDNN stores any number, and may crash on it later
             raise error
         return value
     if kind == "boolean":

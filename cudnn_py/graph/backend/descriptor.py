@@ -36,12 +36,10 @@ class BackendDescriptor(Owner):
     def __init__(self, kind: str | int, attributes: Mapping[Any, Any] | None = None) -> None:
         member = enums.member("kind", kind, _Kind)
         self._set(kind=enums.word(member), finalized=False, _held=[])
-        if error := enums.too_new(member, surely=True):
-            raise error
         try:
             self._create("cudnnBackendCreateDescriptor", "cudnnBackendDestroyDescriptor", member, parents=self._held)
         except CudnnError as error:
-            raise enums.too_new(member) or error from None
+            raise enums.too_new(member, error) or error from None
         if attributes is not None:
             if not isinstance(attributes, Mapping):
                 raise TypeError(f"attributes must be a mapping, not {type(attributes).__name__}")
@@ -131,12 +129,10 @@ class BackendDescriptor(Owner):
         return min(count.value, len(array))
 
     def _call(self, function: Any, name: _Attribute, kind: str, *arguments: object) -> None:
-        if error := enums.too_new(name, surely=True):
-            raise error
         try:
             function(self, name, enums.member("type", kind, _Type), *arguments)
         except CudnnError as error:
-            raise enums.too_new(name) or error from None
+            raise enums.too_new(name, error) or error from None
 
 
 def _encoded(text: str) -> bytes:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import cudnn_ctypes as c
 from cudnn_py import _checks, _foreign, loader
-from cudnn_py.errors import BadParamError, NotSupportedError
+from cudnn_py.errors import BadParamError, CudnnError, NotSupportedError
 
 _Enum = TypeVar("_Enum", bound=c.CEnum)
 
@@ -42,13 +42,17 @@ def word(value: c.CEnum) -> str:
     """
     if not _is_known(value):
         return f"{_unknown(type(value))}{value.value}"
-    text = value.name.removeprefix(_PREFIXES[type(value)]).lower()
-    return text.removesuffix("_descriptor") if isinstance(value, c.cudnnBackendDescriptorType_t) else text
+    return _shorten(value.name, type(value))
+
+
+def _shorten(name: str, kind: type[c.CEnum]) -> str:
+    text = name.removeprefix(_PREFIXES[kind]).lower()
+    return text.removesuffix("_descriptor") if kind is c.cudnnBackendDescriptorType_t else text
 
 
 @functools.cache
 def words(kind: type[c.CEnum]) -> Mapping[str, int]:
-    return {word(value): value for value in kind if _is_known(value)}
+    return {_shorten(name, kind): value for name, value in kind.__members__.items() if _is_known(value)}
 
 
 def from_word(text: str, kind: type[_Enum]) -> _Enum | None:
@@ -86,16 +90,26 @@ def known_member(name: str, value: object, kind: type[_Enum]) -> _Enum:
     return found
 
 
-def too_new(value: c.CEnum, surely: bool = False) -> NotSupportedError | None:
-    """Make the error for a member that is newer than the loaded cuDNN, or return None.
+@functools.cache
+def _arrivals(kind: type[c.CEnum]) -> Mapping[int, tuple[tuple[int, ...], str]]:
+    """For each value, the earliest version that is known to have it, and its name there: some have been renamed."""
+    found = [((c.SINCE.get(name, ()), name), int(value)) for name, value in kind.__members__.items()]
+    return {value: arrival for arrival, value in sorted(found, reverse=True)}
 
-    Only some versions are on record, so one between two of them may have the member: `surely` lets those pass.
+
+def too_new(value: c.CEnum, refusal: CudnnError | None = None) -> NotSupportedError | None:
+    """Make the error for a member that the loaded cuDNN is known to lack, or return None.
+
+    Where cuDNN can be asked, ask first and pass its `refusal`, since the headers date some members too late.
+    A member that it may lack then gets an error too.
     """
-    since, version = c.SINCE.get(value.name), loader.load().version
-    if since is None or version >= since:
+    since, name = _arrivals(type(value)).get(value, ((), ""))
+    if not since or (version := loader.load().version) >= since:
         return None
-    if surely and version > max(recorded for recorded in c.RECORDED_VERSIONS if recorded < since):
+    loaded, cure = _foreign.dotted(version), f"cuDNN {_foreign.dotted(since)} has it"
+    is_recorded = any(version <= recorded < since for recorded in c.RECORDED_VERSIONS)
+    if is_recorded or (refusal is None and name in c.STATED):
+        return NotSupportedError(f"{value.name} is not in cuDNN {loaded}; {cure}")
+    if refusal is None:
         return None
-    return NotSupportedError(
-        f"{value.name} is not in cuDNN {_foreign.dotted(version)}; cuDNN {_foreign.dotted(since)} has it"
-    )
+    return NotSupportedError(f"{value.name} may not be in cuDNN {loaded}, which refused it; {cure}\n  {refusal}")
