@@ -1,5 +1,6 @@
 """The generator on small headers of our own: what it expresses, and what stops it."""
 
+import ast
 import contextlib
 import ctypes
 import itertools
@@ -35,13 +36,55 @@ def test_values_and_layouts_are_the_c_compilers(project, tmp_path):
     assert Compiler(project.header, tmp_path).evaluate(ours) == ours
 
 
+def test_a_parameter_or_field_that_is_a_keyword_gets_an_underscore(project):
+    project.overlay.write_text('[device]\ncudnnF = ["from"]')
+    header = """
+    typedef struct { int from; struct { int in; } is; } s_t;
+    int cudnnF(float lambda, const float *from, int lambda_);
+    #define TWICE(lambda) (2 * (lambda))
+    """
+    assert project.generate(header) == 0
+    c = project.load()
+    assert c.s_t(from_=3, is_=c.s_t_is(in_=4)).is_.in_ == 4 and c.s_t.from_.offset == 0
+    assert c.TWICE(lambda_=4) == 8
+    parameters = {parameter.name: parameter.device for parameter in c.PROTOTYPES["cudnnF"].parameters}
+    assert parameters == {"lambda__": False, "from_": True, "lambda_": False}
+    stub = ast.parse((project.bindings / "cudnn_ctypes" / "signatures.pyi").read_text())
+    assert [argument.arg for argument in stub.body[-1].args.posonlyargs] == [*parameters]
+
+
 def test_older_headers_add_history_and_never_downgrade(project):
     assert project.generate("int cudnnOld(void); int cudnnNew(int n);", (9, 10, 0)) == 0
-    assert project.generate("int cudnnOld(void); int cudnnGone(void);", (9, 2, 0)) == 0
+    assert project.generate("int cudnnOld(void); int cudnnGone(void);", (9, 2, 0)) == 1  # an ABI break
     c = project.load()
     assert c.CUDNN_MINOR == 10
     since = {name: prototype.since for name, prototype in c.PROTOTYPES.items()}
     assert since == {"cudnnNew": (9, 10, 0), "cudnnOld": (9, 2, 0)}
+
+
+def test_a_first_version_comes_from_the_headers_unless_a_record_contradicts_them(project):
+    assert project.generate("typedef enum { OLD, LATE } e_t;", (9, 2, 0)) == 0
+    header = """
+    typedef enum {
+        OLD,     /**< @since cuDNN 9.0.0 */
+        LATE,    /**< @since cuDNN 9.4.0 */
+        RIGHT,   /**< Secret words.
+                      @since cuDNN 9.5.1 */
+        SILENT,
+        EARLY,   /**< @since cuDNN 9.2.0 */
+        FUTURE,  /**< @since cuDNN 9.9.0 */
+        VAGUE,   /**< @since cuDNN 9.NEXT @deprecated Since cuDNN 9.7.0. */
+    } e_t;
+    /** @since cuDNN 9.6.0 */
+    int cudnnNew(void);
+    int cudnnNext(void);
+    """
+    assert project.generate(header, (9, 8, 0)) == 0
+    c = project.load()
+    stated = {"RIGHT": (9, 5, 1), "cudnnNew": (9, 6, 0)}
+    assert dict.fromkeys(["SILENT", "EARLY", "FUTURE", "VAGUE", "cudnnNext"], (9, 8, 0)) | stated == c.SINCE
+    assert {*stated} == c.STATED and c.PROTOTYPES["cudnnNew"].since == (9, 6, 0)
+    assert not any(b"Secret" in content for content in contents(project.bindings).values())
 
 
 @pytest.mark.parametrize(
@@ -53,7 +96,7 @@ def test_older_headers_add_history_and_never_downgrade(project):
         ("int cudnnF(int n, ...);", "no fixed list of parameters"),
         ("int cudnnF();", "no fixed list of parameters"),
         ("int cudnnF(int);", "can't express the name ''"),
-        ("int cudnnF(int lambda);", "can't express the name 'lambda'"),
+        ("typedef enum { None } e_t;", "can't express the name 'None'"),
         ("int cudnnF(long double x);", "'long double'"),
         ("int cudnnF(volatile int *x);", "'volatile int'"),
         ("int cudnnF(int grid[2][3]);", "'int[3]'"),
@@ -77,7 +120,6 @@ def test_older_headers_add_history_and_never_downgrade(project):
         ("typedef enum { mro } e_t;", "a name that the package needs"),
         ("#define SINCE 3", "a name that the package needs"),
         ("#define CUDNN_TWICE(enums) ((enums) * 2)", "parameter enums hides a name"),
-        ("#define CUDNN_ONE(lambda) 1", "not signed integer arithmetic: lambda"),
         ("#pragma scalar_storage_order big-endian", "unknown pragma"),
         ("typedef struct { int a : 3; } s_t;", "bit field"),
         ("typedef struct { int n; int rest[]; } s_t;", "'int[]'"),
@@ -114,6 +156,7 @@ def test_what_cannot_be_expressed_is_fatal(project, refused, text, reason):
         ('[device]\ncudnnF = ["x"]\n[host]\ncudnnF = ["n"]', 4, "stale entry"),
         ('[host]\ncudnnF = ["x"]\n"cudnnSet*" = ["*"]', 3, "stale entry"),
         ('[device]\ncudnnF = "x"', 2, "needs a list"),
+        ("[accepted_breaks]\ncudnnF = true", 2, "needs a list of changes"),
         ('\n[devise]\ncudnnF = ["x"]', 2, "unknown table devise"),
         ("\n[device]", 2, 'list these pointers under [device] or [host]:\n  cudnnF = ["x"]'),
     ],
@@ -170,8 +213,8 @@ def test_a_failure_at_any_step_of_writing_leaves_the_old_output_whole(project, m
     for step in itertools.count():  # noqa: B007
         calls = itertools.count()
         with contextlib.suppress(KeyboardInterrupt):
-            if project.generate("int cudnnNew(void);", (9, 1, 0)) == 0:
+            if project.generate("int cudnnOld(void); int cudnnNew(void);", (9, 1, 0)) == 0:
                 break
         assert contents(project.bindings) == before
     assert step >= 5  # a record and four modules change
-    assert list(project.load().PROTOTYPES) == ["cudnnNew"] and project.run("--headers", project.header, "--check") == 0
+    assert "cudnnNew" in project.load().PROTOTYPES and project.run("--headers", project.header, "--check") == 0

@@ -1,7 +1,8 @@
 """What the generator knows about one version of cuDNN."""
 
+import keyword
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -36,6 +37,14 @@ class GeneratorError(Exception):
 
 def dotted(version: Iterable[int]) -> str:
     return ".".join(map(str, version))
+
+
+def python_name(name: str, siblings: Collection[str]) -> str:
+    """The name of a parameter or field in Python: a keyword gets underscores until no sibling has that name."""
+    found = name
+    while keyword.iskeyword(found) or (found != name and found in siblings):
+        found += "_"
+    return found
 
 
 class Headers(NamedTuple):
@@ -98,6 +107,7 @@ class Api:
     callbacks: dict[str, Signature] = field(default_factory=dict)
     functions: dict[str, Signature] = field(default_factory=dict)
     deprecated: set[str] = field(default_factory=set)
+    since: dict[str, Version] = field(default_factory=dict)  # first versions after 9.0.0 that the headers state
     places: dict[str, str] = field(default_factory=dict, compare=False)  # "file:line"; a record does not keep them
 
     @property

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from bindgen import typemap
-from bindgen.model import Api, CType, dotted
+from bindgen.history import first_versions
+from bindgen.model import Api, CType, dotted, python_name
 from bindgen.overlay import Place
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -16,7 +17,7 @@ _WIDTH = 120
 # The names that the package defines or imports for itself.
 RESERVED = {
     *_SUPPORT,
-    *("DEPRECATED", "PROTOTYPES", "RECORDED_VERSIONS", "SINCE"),
+    *("DEPRECATED", "PROTOTYPES", "RECORDED_VERSIONS", "SINCE", "STATED"),
     *("Final", "annotations", "constants", "ctypes", "datatypes", "enums", "history", "prototypes", "support"),
 }
 
@@ -44,7 +45,9 @@ class _Package:
         self.api = apis[-1]
         self.device = device
         self.versions = [api.version for api in apis]
-        self.since = {name: api.version for api in reversed(apis) for name in api.names()}
+        first = first_versions(apis)
+        self.since = {name: since.version for name, since in first.items()}
+        self.stated = {name for name, since in first.items() if since.stated}
 
     def constants(self) -> Iterator[str]:
         for name, value in sorted(self.api.constants.items()):
@@ -75,7 +78,8 @@ class _Package:
             yield f"{name} = {typemap.ctypes_type(api, CType(number))}{self._note(name)}"
         for name in sorted(api.incomplete):
             yield self._class(name, "ctypes.Structure", ["    _fields_ = ()  # C never defines it"])
-        for name, fields in api.structs.items():
+        for name, declared in api.structs.items():
+            fields = {python_name(field, declared): ctype for field, ctype in declared.items()}
             hints = [f"    {field}: {typemap.value_hint(api, ctype)}" for field, ctype in fields.items()]
             pairs = [f'("{field}", {typemap.ctypes_type(api, ctype)})' for field, ctype in fields.items()]
             base = "ctypes.Union" if name in api.unions else "ctypes.Structure"
@@ -88,7 +92,7 @@ class _Package:
     def prototypes(self) -> Iterator[str]:
         entries = []
         for name, signature in sorted(self.api.functions.items()):
-            parameters = [self._parameter(name, *item) for item in signature.parameters.items()]
+            parameters = [self._parameter(*item) for item in self._parameters(name)]
             fields = [
                 f'"{name}"',
                 f"restype={typemap.ctypes_result(self.api, signature.returns, 'datatypes.')}",
@@ -104,26 +108,32 @@ class _Package:
     def history(self) -> Iterator[str]:
         added = sorted((self.since[name], name) for name in self.api.names())
         since = [f'"{name}": {version}' for version, name in added if version > self.versions[0]]
-        deprecated = [f'"{name}"' for name in sorted(self.api.deprecated)]
         yield _block("RECORDED_VERSIONS: tuple[tuple[int, int, int], ...] = (", map(str, self.versions), ")")
         yield '"""The versions that these bindings were made from, oldest first."""\n'
         yield _block("SINCE: Mapping[str, tuple[int, int, int]] = {", since, "}")
-        yield '"""For each name that the oldest record lacks, the first recorded version with it."""\n'
-        yield _block("DEPRECATED: frozenset[str] = frozenset(", [_block("[", deprecated, "]")], ")")
+        yield '"""For each name that the oldest record lacks, the earliest version that is known to have it."""\n'
+        yield _names("STATED", self.stated)
+        yield '"""The names whose version in `SINCE` is the first according to the headers."""\n'
+        yield _names("DEPRECATED", self.api.deprecated)
         yield '"""The functions, types and enum members that the newest version deprecates."""'
 
     def signatures(self) -> Iterator[str]:
         for name, signature in sorted(self.api.functions.items()):
             parameters = [
-                f"{parameter}: {typemap.argument_hint(self.api, ctype, (name, parameter) in self.device)}"
-                for parameter, ctype in signature.parameters.items()
+                f"{parameter}: {typemap.argument_hint(self.api, ctype, device)}"
+                for parameter, ctype, device in self._parameters(name)
             ]
             returns = typemap.result_hint(self.api, signature.returns)
             head = _block(f"def {name}(", [*parameters, "/"] if parameters else [], f") -> {returns}:")
             yield head + (self._note(name, "    ") or " ...")
 
-    def _parameter(self, function: str, name: str, ctype: CType) -> str:
-        device = (function, name) in self.device
+    def _parameters(self, function: str) -> Iterator[tuple[str, CType, bool]]:
+        """Each parameter's name in Python, its type, and whether it points to device memory."""
+        declared = self.api.functions[function].parameters
+        for name, ctype in declared.items():
+            yield python_name(name, declared), ctype, (function, name) in self.device
+
+    def _parameter(self, name: str, ctype: CType, device: bool) -> str:
         spelled = "ctypes.c_void_p" if device else typemap.ctypes_type(self.api, ctype, "datatypes.")
         flags = ", const=True" * ctype.const + ", device=True" * device
         return f'Parameter("{name}", {spelled}{flags})'
@@ -136,7 +146,7 @@ class _Package:
         """A docstring on a new line, if `name` is deprecated or newer than its owner (or any record)."""
         notes = ["Deprecated."] if name in self.api.deprecated else []
         if self.since[name] > (self.since[owner] if owner else self.versions[0]):
-            notes.append(f"First recorded in cuDNN {dotted(self.since[name])}.")
+            notes.append(f"{'Since' if name in self.stated else 'First recorded in'} cuDNN {dotted(self.since[name])}.")
         return f'\n{indent}"""{" ".join(notes)}"""' if notes else ""
 
 
@@ -184,6 +194,11 @@ def _block(opening: str, items: Iterable[str], closing: str, depth: int = 0) -> 
     if len(lines) == 1 and opening.endswith(("=(", "= (")):  # ruff keeps a tuple of one on one line
         text = f"{opening}{lines[0].strip()}{closing}"
     return "\n".join("    " * depth + line for line in text.split("\n"))
+
+
+def _names(target: str, names: set[str]) -> str:
+    listed = _block("[", (f'"{name}"' for name in sorted(names)), "]")
+    return _block(f"{target}: frozenset[str] = frozenset(", [listed], ")")
 
 
 def _assignment(target: str, value: str) -> str:
