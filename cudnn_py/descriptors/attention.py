@@ -13,15 +13,13 @@ from cudnn_py.arrays.dtypes import FLOAT32, DType, as_dtype, compute_type, cudnn
 from cudnn_py.arrays.spec import TensorSpec
 from cudnn_py.descriptors.attention_sizes import AttentionSizes, KeyProjection
 from cudnn_py.descriptors.dropout import DropoutDescriptor
-from cudnn_py.descriptors.launch import Launcher, launching
+from cudnn_py.descriptors.launch import Launcher, has_fault, launching
 from cudnn_py.descriptors.seq_data import Axis, SeqDataDescriptor, axis_sizes, device_lengths, with_beam
 from cudnn_py.descriptors.tensor import TensorDescriptor, unpair
 from cudnn_py.errors import BadParamError, NotSupportedError
 from cudnn_py.runtime.handle import Handle, ask
 from cudnn_py.runtime.owner import Owner, require_open
 
-MAX_STEPS = 65535
-"""With more keys or queries, cuDNN reports success and returns wrong values."""
 MAX_BATCH = 65535
 """The limit on the batch, on the beams, and in backward on the batch times the heads."""
 HALF_STEPS = 8  # of a half type, in the 16 bytes that cuDNN loads at once
@@ -66,9 +64,15 @@ def check_ranges(ranges: object, steps: object) -> list[tuple[int, ...]]:
     return pairs
 
 
+def max_steps() -> int:
+    """The most keys or queries. With more, cuDNN reports success and returns wrong values."""
+    return 65535 if has_fault("attention-long-sequences") else _checks.INT_MAX
+
+
 def is_right_order(sizes: AttentionSizes, axes: Sequence[Axis], backward: bool) -> bool:
     """Whether cuDNN is known to read the values properly in this order of all four axes."""
-    return axes[-2] == "time" or bool(sizes.v_proj) or not (sizes.out_proj or backward)
+    is_spared = axes[-2] == "time" or bool(sizes.v_proj) or not (sizes.out_proj or backward)
+    return is_spared or not has_fault("attention-time-major")
 
 
 class AttentionDescriptor(Owner):
@@ -131,8 +135,8 @@ class AttentionDescriptor(Owner):
             if scale < 0:
                 raise NotSupportedError(f"scale is {scale}, but cuDNN takes none below 0; negate the keys instead")
             maxima = {
-                "max_q_length": _at_most("max_q_length", max_q_length, MAX_STEPS),
-                "max_kv_length": _at_most("max_kv_length", max_kv_length, MAX_STEPS),
+                "max_q_length": _at_most("max_q_length", max_q_length, max_steps()),
+                "max_kv_length": _at_most("max_kv_length", max_kv_length, max_steps()),
                 "max_batch": _at_most("max_batch", max_batch, MAX_BATCH),
                 "max_beams": _at_most("max_beams", max_beams, MAX_BATCH),
             }
@@ -295,17 +299,17 @@ class AttentionDescriptor(Owner):
             )
 
     def _require_right_backward(self, q: SeqDataDescriptor, k: SeqDataDescriptor) -> None:
-        if self.dropout is not None and self.dropout.rate:
+        if self.dropout is not None and self.dropout.rate and has_fault("attention-dropout-backward"):
             raise NotSupportedError(
                 "dropout is set, and with it cuDNN's gradients of q and k are wrong; MultiHeadAttention gets them right"
             )
-        if (steps := axis_sizes(q)["time"]) != self.max_q_length:
+        if (steps := axis_sizes(q)["time"]) != self.max_q_length and has_fault("attention-fewer-steps"):
             raise NotSupportedError(
                 f"q has {steps} steps, but cuDNN's gradients can be wrong unless that is max_q_length, "
                 f"{self.max_q_length}; pad q and give it lengths"
             )
         is_uneven = max(q.lengths) % HALF_STEPS == 0 and self.max_q_length % HALF_STEPS
-        if is_uneven and max(k.lengths) == 1 and self.dtype.itemsize == 2:
+        if is_uneven and max(k.lengths) == 1 and self.dtype.itemsize == 2 and has_fault("attention-lone-key"):
             raise NotSupportedError(
                 f"q has {self.max_q_length} steps, of which {max(q.lengths)} are in use, and k has one in use; "
                 f"in {self.dtype}, cuDNN's gradient of v is then wrong. Pad q to a multiple of {HALF_STEPS} steps"

@@ -10,8 +10,9 @@ import cudnn_ctypes as c
 from cudnn_py import _checks, raw
 from cudnn_py.arrays.dtypes import FLOAT64, compute_type, require_float
 from cudnn_py.arrays.spec import image_order, packed, same_layout
+from cudnn_py.arrays.view import ALIGNMENT
 from cudnn_py.descriptors.activation import ActivationDescriptor
-from cudnn_py.descriptors.launch import Launcher, factor, launching
+from cudnn_py.descriptors.launch import Launcher, factor, has_fault, launching
 from cudnn_py.descriptors.tensor import TensorDescriptor
 from cudnn_py.errors import BadParamError, NotSupportedError
 from cudnn_py.runtime.handle import Handle, ask_size
@@ -146,8 +147,8 @@ class BatchNormDescriptor(Owner):
                 "cudnnBatchNormalizationForwardInference",
                 _MODES["spatial" if self.mode == "spatial_persistent" else self.mode],
                 *self._factors(0),
-                *self._data(launch, "x", x),
-                *self._data(launch, "y", y, write=True),
+                *self._data(launch, "x", x, training=False),
+                *self._data(launch, "y", y, write=True, training=False),
                 self,
                 *self._vectors(launch, scale=scale, bias=bias, running_mean=running_mean, running_var=running_var),
                 self.eps,
@@ -216,7 +217,8 @@ class BatchNormDescriptor(Owner):
         `accumulate` adds to `dscale` and `dbias`. A fused activation also needs forward's `y` and `bias`.
         """
         with launching(self, "backward", handle, stream) as launch:
-            if self.mode == "spatial_persistent" and not self._channels_last and self.x.dtype != FLOAT64:
+            is_persistent = self.mode == "spatial_persistent" and self.x.dtype != FLOAT64
+            if is_persistent and not self._channels_last and has_fault("batch-norm-persistent-backward"):
                 raise NotSupportedError(
                     "x has its channels first, where the backward kernel of mode 'spatial_persistent' gets small "
                     "gradients wrong; use mode 'spatial', which accepts the same saved statistics"
@@ -250,8 +252,12 @@ class BatchNormDescriptor(Owner):
     def _factors(self, beta: float) -> tuple[object, object]:
         return factor(1, self.x.dtype), factor(beta, self.x.dtype)
 
-    def _data(self, launch: Launcher, name: str, buffer: Any, write: bool = False) -> tuple[object, object]:
-        return self._x, launch.tensor(name, buffer, self.x.spec, write=write)
+    def _data(
+        self, launch: Launcher, name: str, buffer: Any, write: bool = False, training: bool = True
+    ) -> tuple[object, object]:
+        is_persistent = training and self.mode == "spatial_persistent" and self._channels_last and not self.activation
+        alignment = self.x.dtype.itemsize if is_persistent and not has_fault("batch-norm-misaligned") else ALIGNMENT
+        return self._x, launch.tensor(name, buffer, self.x.spec, write=write, alignment=alignment)
 
     def _addend(self, launch: Launcher, name: str, buffer: Any, write: bool = False) -> tuple[object, object]:
         if (buffer is not None) != self.residual:

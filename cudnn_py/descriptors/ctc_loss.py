@@ -9,7 +9,7 @@ import cudnn_ctypes as c
 from cudnn_py import _checks, raw
 from cudnn_py.arrays.dtypes import FLOAT32, INT32
 from cudnn_py.arrays.spec import packed, same_layout
-from cudnn_py.descriptors.launch import Launcher, launching
+from cudnn_py.descriptors.launch import Launcher, has_fault, launching
 from cudnn_py.descriptors.tensor import Tensor, TensorDescriptor, require_same_shape, unpair
 from cudnn_py.errors import BadParamError, NotSupportedError
 from cudnn_py.runtime.handle import Handle, ask_size
@@ -148,7 +148,8 @@ class CTCLossDescriptor(Owner):
     ) -> Sequence[Sequence[int]]:
         steps, batch, classes = shape
         flat = _checks.integers("labels", labels, 1, classes - 1)
-        counts = _checks.integers("label_lengths", label_lengths, 1, self.max_label_length)
+        fewest = 1 if has_fault("ctc-empty-target") else 0
+        counts = _checks.integers("label_lengths", label_lengths, fewest, self.max_label_length)
         lengths = _checks.integers("input_lengths", input_lengths, 1, steps)
         for name, values in (("label_lengths", counts), ("input_lengths", lengths)):
             if len(values) != batch:
@@ -156,7 +157,7 @@ class CTCLossDescriptor(Owner):
         if len(flat) != sum(counts):
             raise BadParamError(f"labels has {_checks.count(len(flat), 'item')}, but needs {sum(counts)}")
         for n, (count, length) in enumerate(zip(counts, lengths, strict=True)):
-            if count > length:  # reported to make cuDNN access memory out of bounds
+            if count > length and has_fault("ctc-impossible"):
                 raise NotSupportedError(
                     f"label_lengths[{n}] is {count}, but input_lengths[{n}] is only {length}; CTCLoss takes that"
                 )

@@ -11,7 +11,7 @@ import cudnn_ctypes as c
 from cudnn_py import _checks, raw
 from cudnn_py.arrays.dtypes import require_float
 from cudnn_py.arrays.spec import image_order, packed, require_like, same_layout
-from cudnn_py.descriptors.launch import Launcher, factor, launching
+from cudnn_py.descriptors.launch import Launcher, factor, has_fault, launching
 from cudnn_py.descriptors.tensor import Tensor, TensorDescriptor, unpair
 from cudnn_py.errors import BadParamError, NotSupportedError
 from cudnn_py.runtime.handle import Handle
@@ -35,7 +35,8 @@ _MODES: dict[PoolingMode, int] = {
 
 def max_results(kernel_size: Sequence[int]) -> int:
     """The elements that the output of one call may have."""
-    return _checks.INT_MAX if math.prod(kernel_size) <= _SMALL_WINDOW else _LARGE_WINDOW_RESULTS
+    is_faulty = math.prod(kernel_size) > _SMALL_WINDOW and has_fault("pooling-large-window")
+    return _LARGE_WINDOW_RESULTS if is_faulty else _checks.INT_MAX
 
 
 class PoolingDescriptor(Owner):

@@ -9,7 +9,7 @@ import cudnn_ctypes as c
 from cudnn_py import _checks, raw
 from cudnn_py.arrays.dtypes import FLOAT64, DType, as_dtype, cudnn_type, require_float
 from cudnn_py.arrays.spec import packed, same_layout
-from cudnn_py.descriptors.launch import Launcher, factor, launching
+from cudnn_py.descriptors.launch import Launcher, factor, has_fault, launching
 from cudnn_py.descriptors.tensor import MAX_ELEMENTS, Tensor, TensorDescriptor, unpair
 from cudnn_py.errors import BadParamError, NotSupportedError
 from cudnn_py.runtime.handle import Handle
@@ -48,7 +48,7 @@ class SpatialTransformerDescriptor(Owner):
                 raise BadParamError(f"shape is {shape}, but must be (N, C, H, W)")
             if dtype.name == "bfloat16":
                 raise NotSupportedError("dtype is bfloat16, but cuDNN samples only float64, float32 and float16")
-            if max(shape[0], *shape[2:]) > MAX_AXIS:
+            if max(shape[2:]) > MAX_AXIS or (shape[0] > MAX_AXIS and has_fault("sampler-sizes")):
                 raise NotSupportedError(f"shape is {shape}, but the limit on N, H and W is {MAX_AXIS:,}")
             if (size := packed((shape[0], *shape[2:], 2), dtype).size) > MAX_ELEMENTS:
                 raise NotSupportedError(
@@ -130,7 +130,7 @@ class SpatialTransformerDescriptor(Owner):
             (channels, max_channels(self.dtype), "channels"),
             (height * width, max_points(channels), "pixels"),
         ):
-            if found > most:
+            if found > most and has_fault("sampler-sizes"):
                 raise NotSupportedError(
                     f"shape {self.shape} has {found:,} {noun}, but the limit is {most:,}; GridSample splits that"
                 )

@@ -9,7 +9,7 @@ import cudnn_ctypes as c
 from cudnn_py import _checks, raw
 from cudnn_py.arrays.dtypes import FLOAT64, DType, cudnn_type, require_float
 from cudnn_py.arrays.spec import TensorSpec, byte_range, is_dense, repeats_elements
-from cudnn_py.descriptors.launch import Launcher, factor, launching
+from cudnn_py.descriptors.launch import Launcher, factor, has_fault, launching
 from cudnn_py.errors import BadParamError, NotSupportedError
 from cudnn_py.runtime.handle import Handle
 from cudnn_py.runtime.owner import Owner, require_open
@@ -66,8 +66,9 @@ class TensorDescriptor(Owner):
             require_same_shape({"x": self, "y": y_desc}, same_dtype=False)
             alpha, beta = _checks.real("alpha", alpha), _checks.real("beta", beta)
             source, target = (self, y_desc) if self.dtype == y_desc.dtype else self._converting(y_desc, alpha, beta)
-            # The fault "transform-factors": the kernel for a lone element takes its factors in the wider type.
-            wide = FLOAT64 if y_desc.dtype == FLOAT64 and self.spec.size == 1 else self.dtype
+            # The kernel for a lone element takes its factors in the wider type.
+            is_lone = y_desc.dtype == FLOAT64 and self.spec.size == 1
+            wide = FLOAT64 if is_lone and has_fault("transform-factors") else self.dtype
             launch.call(
                 "cudnnTransformTensor",
                 factor(alpha, wide),
@@ -84,6 +85,8 @@ class TensorDescriptor(Owner):
         if {self.dtype.name, y.dtype.name} == {"float16", "bfloat16"}:
             raise NotSupportedError("cuDNN does not convert between float16 and bfloat16; go through float32")
         if alpha != 1 or beta or not is_dense(self.spec) or self.strides != y.strides:
+            if y.dtype == FLOAT64 and not has_fault("transform-factors"):
+                return self, y
             raise NotSupportedError(
                 f"{types}, but cuDNN only converts reliably between equal, dense layouts with alpha=1 and beta=0; "
                 "convert in a call of its own"

@@ -8,6 +8,7 @@ from typing import Any
 from cudnn_py.arrays.dtypes import FLOAT64
 from cudnn_py.arrays.spec import TensorSpec
 from cudnn_py.descriptors.batch_norm import MAX_BATCH
+from cudnn_py.descriptors.launch import has_fault
 from cudnn_py.graph.compile.merging import MANY_ROWS
 from cudnn_py.ops.base.contract import Route
 from cudnn_py.ops.batch_norm import summed
@@ -77,7 +78,9 @@ def _channels_first(layout: Layout, settings: Settings) -> Sequence[Route]:
     """The persistent kernels overflow outside float16's range, and backward's also loses small gradients."""
     routes: list[Route] = [Training("spatial", settings, layout, "spatial")]
     mode: Any = "spatial"
-    if layout.data.dtype.name == "float16" and settings.eps >= _PERSISTENT_EPS:
+    dtype = layout.data.dtype
+    is_in_range = dtype.name == "float16" or (dtype != FLOAT64 and not has_fault("batch-norm-persistent-forward"))
+    if is_in_range and settings.eps >= _PERSISTENT_EPS:
         mode = "spatial_persistent"
         routes.insert(0, Training("persistent", settings, layout, mode))
     if settings.deterministic or not summed.takes(layout):

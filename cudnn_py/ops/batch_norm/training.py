@@ -11,6 +11,7 @@ from cudnn_py._core.recorder import Recorder
 from cudnn_py._core.region import Region
 from cudnn_py.arrays.spec import image_order, packed_strides
 from cudnn_py.descriptors.batch_norm import BatchNormDescriptor, KernelMode
+from cudnn_py.descriptors.launch import has_fault
 from cudnn_py.descriptors.tensor import MAX_ELEMENTS
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.graph.builder import Graph
@@ -118,7 +119,8 @@ class Training(Route):
         **fused: Any,
     ) -> None:
         """`dy` is flat. With channels first, the persistent kernel would lose small gradients."""
-        bn = self._descriptor(self.mode if self.layout.inner == 1 else "spatial")
+        is_faulty = self.layout.inner != 1 and has_fault("batch-norm-persistent-backward")
+        bn = self._descriptor("spatial" if is_faulty else self.mode)
         bn.backward(
             recorder,
             stage.data(inputs.x),

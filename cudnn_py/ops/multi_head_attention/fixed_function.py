@@ -14,12 +14,13 @@ from cudnn_py.arrays.spec import packed
 from cudnn_py.descriptors.attention import (
     HALF_STEPS,
     MAX_BATCH,
-    MAX_STEPS,
     AttentionDescriptor,
     Sequences,
     is_right_order,
+    max_steps,
 )
 from cudnn_py.descriptors.attention_sizes import AttentionSizes
+from cudnn_py.descriptors.launch import has_fault
 from cudnn_py.descriptors.seq_data import ALL_AXES, KeysDescriptor, SeqDataDescriptor, with_beam
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.ops.multi_head_attention import padding
@@ -75,8 +76,9 @@ class FixedFunction(AttentionRoute):
         batch, beams, _, steps, keys = self._extents
         self._sign = -1 if settings.scale < 0 else 1
         self._training_steps = steps + keys if may_shift(settings, inputs) else steps
-        if self._dtype.itemsize == 2 and (inputs.q_lengths is not None or may_shift(settings, inputs)):
-            self._training_steps = round_up(self._training_steps, HALF_STEPS)  # the fault "attention-lone-key"
+        may_pad = inputs.q_lengths is not None or may_shift(settings, inputs)
+        if may_pad and self._dtype.itemsize == 2 and has_fault("attention-lone-key"):
+            self._training_steps = round_up(self._training_steps, HALF_STEPS)
         sizes = settings.sizes
         widest = max(*sizes[1:4], sizes.out_size, sizes.heads * max(sizes.key_width, sizes.value_width))
         per_entry = max(beams * (steps + keys) * widest, 1)
@@ -86,9 +88,9 @@ class FixedFunction(AttentionRoute):
 
     def _require_few_steps(self) -> None:
         for name, found in (("k", self._extents.keys), ("q", self._training_steps)):  # whatever the lengths are
-            if found > MAX_STEPS:
+            if found > (most := max_steps()):
                 raise NotSupportedError(
-                    f"{name} needs {found:,} steps, but cuDNN's attention gives wrong values beyond {MAX_STEPS:,}"
+                    f"{name} needs {found:,} steps, but cuDNN's attention gives wrong values beyond {most:,}"
                 )
 
     def _layer(self, recorder: Recorder, steps: int, batch: int) -> AttentionDescriptor:

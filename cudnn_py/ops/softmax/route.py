@@ -12,6 +12,7 @@ from cudnn_py._core.recorder import Recorder
 from cudnn_py._core.region import Region
 from cudnn_py.arrays.dtypes import FLOAT64, DType
 from cudnn_py.arrays.spec import TensorSpec, packed
+from cudnn_py.descriptors.launch import has_fault
 from cudnn_py.ops.base.contract import OnlyX, Route, required
 from cudnn_py.ops.common.layouts import like, memory_order
 from cudnn_py.ops.softmax.calls import record_softmax
@@ -69,12 +70,13 @@ class SoftmaxRoute(Route):
         has something higher. Filling it with -inf first leaves no room for that.
         """
         length = self.slices.length
-        if self.by_channel or length > _MOST_LANES:
+        if self.by_channel or length > _MOST_LANES or not has_fault("softmax-short-rows"):
             return length
         return max(_FEWEST_LANES, 1 << (length - 1).bit_length())
 
     def _normalize(self, recorder: Recorder, x: Region, y: Region) -> None:
-        if self.log and (self.by_channel or self.dtype == FLOAT64 or self.slices.length > _MOST_IN_ONE_PASS):
+        may_swallow = self.by_channel or self.dtype == FLOAT64 or self.slices.length > _MOST_IN_ONE_PASS
+        if self.log and may_swallow and has_fault("softmax-log-huge"):
             # These kernels add the maximum to the sum's logarithm, which a huge maximum swallows. The result is
             # still x less a number near its maximum, so a second pass mends it.
             x, given = recorder.scratch(y.spec), x
