@@ -9,6 +9,7 @@ from cudnn_py import loader
 from cudnn_py.arrays.dtypes import as_dtype
 from cudnn_py.graph.core import contents
 from tests import helpers
+from tests.faults.fixed_function import FixedFunctionChecks
 from tests.graph.bench import Bench
 from tests.graph.described import describe
 
@@ -17,7 +18,7 @@ class ProvokedError(Exception):
     """cuDNN has shown the fault."""
 
 
-class Lab:
+class Lab(FixedFunctionChecks):
     dnn, np = dnn, np
 
     def __init__(self, fault):

@@ -12,7 +12,8 @@ from cudnn_py.runtime.faults.fault import ON_H100, REPORTED, Lab, row
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    for margin in (17, 20, 40):
+        lab.check_ctc(lab.ctc_case([(6, [1, 3, 3]), (1, [5])]).confident(margin))
 
 
 @row(
@@ -23,7 +24,7 @@ def _(lab: Lab) -> None:
     "CTCLossDescriptor cannot see the values, and leaves that to the caller",
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    lab.check_ctc(lab.ctc_case([(1000, [*range(1, 26)] * 2)], classes=29).scaled(0), accuracy=1e-5)
 
 
 @row(
@@ -34,7 +35,8 @@ def _(lab: Lab) -> None:
     evidence=REPORTED,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    lab.check_ctc(lab.ctc_case([(6, [1, 3, 3]), (4, [])]))
+    lab.check_ctc(lab.ctc_case([(4, [])] * 3))
 
 
 @row(
@@ -45,7 +47,8 @@ def _(lab: Lab) -> None:
     evidence=REPORTED,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    lab.check_ctc(lab.ctc_case([(3, [1, 1, 3]), (5, [5])]))
+    lab.check_ctc(lab.ctc_case([(2, [1, 3, 5]), (5, [5])]))
 
 
 @row(
@@ -56,7 +59,11 @@ def _(lab: Lab) -> None:
     evidence=REPORTED,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    samples = [(125, [*range(1, 10)]), (125, [1, 3, 5, 7, 9] * 4)]
+    mild, confident = (lab.ctc_case(samples, classes=10).confident(3.5).scaled(factor) for factor in (1, 35))
+    for case, deterministic in ((mild, False), (confident, True)):
+        assert not lab.np.isnan(lab.run_ctc(case, deterministic=deterministic)[1]).any(), "a sound case has NaN"
+    lab.expect(not lab.np.isnan(lab.run_ctc(confident, deterministic=False)[1]).any(), "the gradient has NaN")
 
 
 @row(
@@ -68,4 +75,7 @@ def _(lab: Lab) -> None:
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    for scores in ([[0, -104, -104]], [[-70, -110, 0], [0, -70, -70]]):
+        case = lab.ctc_case([(len(scores), [1])], classes=3)
+        case.arrays["log_probs"][:, 0] = scores
+        lab.check_ctc(case)

@@ -10,7 +10,10 @@ from cudnn_py.runtime.faults.fault import ON_H100, REPORTED, Lab, row
     route="BatchNorm copies such arrays",
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    for dtype in ("float16", "bfloat16", "float32", "float64"):
+        with lab.known_right():
+            lab.check_batch_norm_kernels((32, 16, 28, 28), dtype, layout="channels_last")
+        lab.check_batch_norm_kernels((32, 16, 28, 28), dtype, layout="channels_last", shift=1)
 
 
 @row(
@@ -20,7 +23,10 @@ def _(lab: Lab) -> None:
     route="BatchNorm uses the spatial mode or graphs there, and BatchNormDescriptor refuses the call",
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    for size in (1e-8, 1e-20, 1e20):
+        with lab.known_right():
+            lab.check_batch_norm_kernels((32, 16, 28, 28), "float32", "spatial", dy_size=size, forward=False)
+        lab.check_batch_norm_kernels((32, 16, 28, 28), "float32", dy_size=size, forward=False)
 
 
 @row(
@@ -31,7 +37,10 @@ def _(lab: Lab) -> None:
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    for dtype, size in (("float32", 1e14), ("bfloat16", 1e14), ("float32", 1e15)):
+        with lab.known_right():
+            lab.check_batch_norm_kernels((32, 16, 56, 56), dtype, "spatial", x_size=size, backward=False)
+        lab.check_batch_norm_kernels((32, 16, 56, 56), dtype, x_size=size, backward=False)
 
 
 @row(
@@ -43,7 +52,12 @@ def _(lab: Lab) -> None:
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    elu = lab.dnn.ActivationDescriptor("elu", coefficient=0.25)
+    for dtype, size in (("float32", 1), ("float32", 2.0**-30), ("float64", 2.0**-100)):
+        x, dy = lab.normal((5, 7), dtype, size), lab.normal((5, 7), dtype)
+        with lab.known_right(size == 1):
+            expected = dy * lab.np.where(x > 0, 1, 0.25 * lab.np.exp(x.astype("float64")))
+            lab.compare(lab.there_and_back(elu, x, dy)[1], expected, dtype, "the gradient")
 
 
 @row(
@@ -57,7 +71,14 @@ def _(lab: Lab) -> None:
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    options, reference = {"size": 5, "alpha": 1.25, "k": 2.0}, lab.dnn.reference
+    for sizes in ((1, 1), (2**30, 1), (1, 2**30)):
+        x, dy = arrays = lab.normal((2, 2, 16, 4, 4), "float32")
+        arrays[:, :, 3] *= lab.np.reshape(sizes, (2, 1, 1, 1))
+        with lab.known_right(sizes == (1, 1)):
+            y, dx = lab.there_and_back(lab.dnn.LRNDescriptor(**options), x, dy)
+            lab.compare(y[:, 8:], reference.local_response_norm(x, **options)[:, 8:], "float32")
+            lab.compare(dx[:, 8:], reference.local_response_norm_backward(dy, x, **options).x[:, 8:], "float32", "dx")
 
 
 @row(
@@ -68,7 +89,10 @@ def _(lab: Lab) -> None:
     evidence=REPORTED,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    with lab.known_right():
+        lab.check_sliding_maximum((8, 65_535), (3, 2049))
+    lab.check_sliding_maximum((32, 320_001), (3, 2049))
+    lab.check_sliding_maximum((160, 65_535), (3, 2049))
 
 
 @row(
@@ -79,7 +103,10 @@ def _(lab: Lab) -> None:
     evidence=REPORTED,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    for mode, sign in (("max", -1), ("min", 1)):
+        with lab.known_right():
+            lab.compare(lab.reduce_row(mode, [1, 2, sign * lab.np.inf]), [[1.5 - sign / 2]], "float32")
+        lab.compare(lab.reduce_row(mode, [sign * lab.np.inf] * 3), [[sign * lab.np.inf]], "float32")
 
 
 @row(
@@ -90,7 +117,13 @@ def _(lab: Lab) -> None:
     evidence=REPORTED,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    with lab.known_right():
+        lab.check_sampler((2, 1024, 3, 2), (2, 3), more_rows=2)
+        lab.check_grid_generator(65_535)
+    lab.check_sampler((65_536, 1, 2, 2), (1, 1))
+    lab.check_grid_generator(65_536)
+    lab.check_sampler((2, 1025, 3, 2), (2, 3))
+    lab.check_sampler((1, 1, 5, 6), (1, 4096), more_rows=4095)
 
 
 @row(
@@ -101,7 +134,10 @@ def _(lab: Lab) -> None:
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    for shape, dtype in (((8, 16), "float64"), ((8, 12, 3), "float32"), ((8, 129), "float32"), ((8, 1500), "float32")):
+        with lab.known_right():
+            lab.check_softmax_kernel(lab.normal(shape, dtype), log=True)
+        lab.check_softmax_kernel(lab.np.full(shape, 3e38, dtype), log=True)
 
 
 @row(
@@ -112,7 +148,11 @@ def _(lab: Lab) -> None:
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    for length, dtype in ((12, "float32"), (33, "float32"), (1000, "float32"), (2047, "float32"), (12, "float64")):
+        with lab.known_right():
+            lab.check_softmax_kernel(lab.normal((3, length), dtype))
+        for lowest in (lab.np.finfo(dtype).min, -lab.np.inf):
+            lab.check_softmax_kernel(lab.np.full((3, length), lowest, dtype))
 
 
 @row(
@@ -123,7 +163,12 @@ def _(lab: Lab) -> None:
     route="Types are converted only between equal, dense layouts, with doubles for a lone element",
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    for dtype in ("float32", "float16", "bfloat16"):
+        with lab.known_right():
+            lab.check_widening((3, 4, 5), dtype)
+        lab.check_widening((1,), dtype)
+        for layout in ("sliced", "transposed", "packed"):
+            lab.check_widening((3, 4, 5), dtype, layout, alpha=2, beta=-1)
 
 
 @row(
@@ -133,4 +178,7 @@ def _(lab: Lab) -> None:
     route="Copies are reshaped or split",
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    with lab.known_right():
+        lab.check_permutations(20, 2, 2, 2)
+    for sizes in ((2_200_000, 2), (2_200_000, 2, 2), (1500, 1500, 2), (2_200_000, 2, 2, 2)):
+        lab.check_permutations(*sizes)

@@ -11,7 +11,10 @@ from cudnn_py.runtime.faults.fault import ON_H100, Lab, row
     evidence="measured on an H100 and an H200 with 9.19.0",
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    options = {"steps": 40, "keys": 5, "heads": 1, "qk_proj": None, "v_proj": None, "out_proj": None}
+    with lab.known_right():
+        lab.check_multi_head(**options)
+    lab.check_multi_head(**options, dropout=0.5)
 
 
 @row(
@@ -22,7 +25,19 @@ def _(lab: Lab) -> None:
     evidence="measured on an H100 and an H200 with 9.19.0",
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    beams = {"axes": ("batch", "beam", "time", "vector"), "beams": 3, "qk_proj": None, "out_proj": None}
+    problems: list[tuple[int, dict[str, object]]] = [
+        (10, {"batch": 3, "steps": 4, "keys": 6, "ranges": [(0, 3), (0, 4), (0, 5), (0, 6)]}),
+        (3, {"batch": 9, "steps": 1, "keys": 2}),
+        (
+            12,
+            {"batch": 4, "steps": 6, "keys": 6, "ranges": [(max(stop - 3, 0), stop) for stop in range(1, 7)], **beams},
+        ),
+    ]
+    for most, options in problems * 20:
+        with lab.known_right():
+            lab.check_multi_head("float64", **options)
+        lab.check_multi_head("float64", **options, max_q_length=most)
 
 
 @row(
@@ -34,7 +49,12 @@ def _(lab: Lab) -> None:
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    sizes = dict.fromkeys(("q_size", "k_size", "v_size", "qk_proj", "v_proj", "out_proj"), 8)
+    options = {"batch": 2, "keys": 1, "q_lengths": [8, 8], "gradients": ("v", "weights"), **sizes}
+    for dtype in ("float16", "bfloat16"):
+        with lab.known_right():
+            lab.check_multi_head(dtype, steps=16, **options)
+        lab.check_multi_head(dtype, steps=9, **options)
 
 
 @row(
@@ -44,7 +64,11 @@ def _(lab: Lab) -> None:
     route="MultiHeadAttention takes another route, and AttentionDescriptor refuses such a maximum",
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    with lab.known_right():
+        lab.check_multi_head("float64", batch=1, keys=65_535)
+    for long in ({"keys": 65_536}, {"steps": 70_000}):
+        lab.check_multi_head("float64", batch=1, **long)
+        lab.check_multi_head("float32", batch=1, **long, accuracy=1e-3)  # such long sums drift in float32
 
 
 @row(
@@ -55,7 +79,10 @@ def _(lab: Lab) -> None:
     route="MultiHeadAttention clears the padding of its inputs' copies and of its outputs",
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    lengths = {"q_lengths": [1, 2, 3, 1], "kv_lengths": [3, 1, 2, 2]}
+    with lab.known_right():
+        lab.check_multi_head(**lengths)
+    lab.check_multi_head(**lengths, padding=lab.np.nan)
 
 
 @row(
@@ -66,4 +93,8 @@ def _(lab: Lab) -> None:
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    options = {"steps": 4, "keys": 6, "axes": ("time", "batch", "vector")}
+    with lab.known_right():
+        lab.check_multi_head(**options)
+    lab.check_multi_head(**options, v_proj=None)
+    lab.check_multi_head(**options, v_proj=None, out_proj=None)
