@@ -1,6 +1,10 @@
 """The faults of the matmul and resample nodes."""
 
+import numpy as np
+
 from cudnn_py.runtime.faults.fault import LATER, ON_H100, Engines, Lab, row
+
+_LAST = "channels_last"
 
 
 @row(
@@ -10,9 +14,12 @@ from cudnn_py.runtime.faults.fault import LATER, ON_H100, Engines, Lab, row
     route="Only the fallback heuristic is asked",
     evidence="measured with 9.10.2; 9.19.0 is free of it",
     versions=((9, 8), (9, 18)),
+    is_in_planning=True,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    lab.require_full_library()
+    lab.output(lab.input((1, 4096, 2048)) @ lab.input((1, 2048, 768)), "float16")
+    lab.plan_graph()
 
 
 @row(
@@ -23,7 +30,9 @@ def _(lab: Lab) -> None:
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    a, b, k = lab.input((2, 48, 64)), lab.input((2, 64, 32)), lab.input([[[32]], [[64]]], "int32")
+    lab.output(lab.g.matmul(a, b, k=k), "float16")
+    lab.check_graph()
 
 
 @row(
@@ -34,7 +43,9 @@ def _(lab: Lab) -> None:
     capabilities=((8, 0), LATER),
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    lab.output(lab.input((2, 48, 64), "float32") @ lab.input((2, 64, 32), "float32"))
+    claims_float32 = lab.g.is_supported(check=False)
+    lab.check_graph("float32", allow_tf32=not claims_float32)
 
 
 @row(
@@ -43,9 +54,12 @@ def _(lab: Lab) -> None:
     effect="planning kills the process",
     route="Graph refuses it; pass the index from resample(..., index=True)",
     evidence="measured with 9.19.0, planning for an H200; 9.29.0 finds no engine",
+    is_in_planning=True,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    dy, x, y = (lab.input((2, 8, side, side), layout=_LAST) for side in (2, 4, 2))
+    lab.output(lab.g.resample_backward("max", dy, x.shape, 2, x=x, y=y), "float16")
+    lab.plan_graph()
 
 
 @row(
@@ -56,7 +70,14 @@ def _(lab: Lab) -> None:
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    values = np.full((2, 8, 8, 8), -np.inf, "float16")
+    values[1, 1, 3, 3] = np.nan
+    lab.output(lab.g.resample("max", lab.input(values, layout=_LAST), 3, stride=2, padding=1), "float16")
+    lab.check_graph()
+    x, y = lab.put(values[:1]), lab.blank(lab.dnn.TensorSpec((1, 8, 4, 4), "float16"))
+    pairs = [(lab.dnn.TensorDescriptor(array.spec.shape, array.spec.dtype), array) for array in (x, y)]
+    lab.dnn.PoolingDescriptor("max", (2, 2)).forward(lab.dnn.Handle(), *pairs)
+    lab.compare(y, values[:1, :, :4, :4], "float16", "cudnnPoolingForward's result")
 
 
 @row(
@@ -69,4 +90,8 @@ def _(lab: Lab) -> None:
     engines=(Engines("resample_fwd", (3,)),),
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    for mode, shape, window, padding in (("max", (2, 8, 8, 10), 3, (1, 2)), ("avg", (2, 16, 7, 7), 7, (0, 0))):
+        lab.new_graph()
+        x = lab.input(shape, "bfloat16", _LAST)
+        lab.output(lab.g.resample(mode, x, window, stride=2, padding=[padding] * 2), "bfloat16")
+        lab.check_graph("bfloat16")

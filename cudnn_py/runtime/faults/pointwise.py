@@ -1,5 +1,7 @@
 """The faults of pointwise graphs."""
 
+import numpy as np
+
 from cudnn_py.runtime.faults.fault import IN_FRONTEND, IN_SOURCE, LATER, ON_H100, Lab, row
 
 
@@ -11,7 +13,10 @@ from cudnn_py.runtime.faults.fault import IN_FRONTEND, IN_SOURCE, LATER, ON_H100
     evidence=IN_FRONTEND,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    x, mask = lab.input((8, 64), "float32"), lab.input(lab.normal((8, 64)) > 0, "bool")
+    lab.output(lab.g.pointwise("binary_select", x, -x, mask))
+    with lab.booleans_as_such():
+        lab.check_graph("float32")
 
 
 @row(
@@ -20,9 +25,17 @@ def _(lab: Lab) -> None:
     effect="each one more than doubles the time to plan, which is about 5 s for 13",
     route="Graph refuses more than 14; chain the nodes, or split the graph",
     evidence="measured with 9.19.0 and 9.29.0, planning pointwise graphs for an H200",
+    is_in_planning=True,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    lab.require_full_library()
+    seconds = []
+    for starts in (1, 6, 12):  # the first loads the engines
+        lab.new_graph()
+        for _ in range(starts):
+            lab.output(-lab.input((8, 16)))
+        seconds.append(lab.seconds_to_plan())
+    lab.expect(seconds[2] < 8 * seconds[1] + 0.1, f"6 starts take {seconds[1]:.2g} s, and 12 take {seconds[2]:.2g} s")
 
 
 @row(
@@ -34,7 +47,11 @@ def _(lab: Lab) -> None:
     "repeat the operand over the batch, or use 4 axes in channels-last strides",
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    column = lab.normal((1, 8, 1), "float32")
+    for values, layout in ((column, "packed"), (column.repeat(4, 0), (0, 1, 1))):
+        lab.new_graph()
+        lab.output(lab.input((4, 8, 16)) + lab.input(values, "float32", layout))
+        lab.check_graph()
 
 
 @row(
@@ -45,7 +62,9 @@ def _(lab: Lab) -> None:
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    column = lab.g.pointwise("rsqrt", lab.input((64, 1), "float32") + 9.0)
+    lab.output(lab.input((64, 48)) * column)
+    lab.check_graph()
 
 
 @row(
@@ -57,7 +76,12 @@ def _(lab: Lab) -> None:
     evidence=IN_SOURCE,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    angles, powers = np.array([[1e4, -1e5, 1e6, 1]]), np.array([[-2, -2, -2, 2], [2, 3, -1, 0.5]])
+    nans = np.array([[np.nan, 1, 2, -np.inf], [1, np.nan, 3, 1]])
+    for mode, rows in {"pow": powers, "min": nans, "max": nans, "sin": angles, "cos": angles, "tan": angles}.items():
+        lab.new_graph()
+        lab.output(lab.g.pointwise(mode, *(lab.input(np.tile(row, (4, 2)), "float32") for row in rows)))
+        lab.check_graph("float32")
 
 
 @row(
@@ -68,7 +92,8 @@ def _(lab: Lab) -> None:
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    lab.output(-lab.input((64,), "float32", "sliced"))
+    lab.check_graph("float32")
 
 
 @row(
@@ -79,7 +104,10 @@ def _(lab: Lab) -> None:
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    dy, x = (lab.input(np.tile(row, (4, 4)), "float32") for row in ([1, 1], [np.inf, -np.inf]))
+    lab.output(lab.g.pointwise("relu_bwd", dy, x, slope=0.25))
+    for _, (dx,) in lab.launches():
+        lab.compare(dx, np.tile([1, 0.25], (4, 4)), "float32")
 
 
 @row(
@@ -90,7 +118,8 @@ def _(lab: Lab) -> None:
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    lab.output(-lab.input(np.ones(2**24 + 1, "float16")), "float16")
+    lab.check_graph()
 
 
 @row(
@@ -102,7 +131,10 @@ def _(lab: Lab) -> None:
     capabilities=((7, 5), LATER),
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    for mode in ("tanh_fwd", "gelu_approx_tanh_fwd"):
+        lab.new_graph()
+        lab.output(lab.g.pointwise(mode, lab.input((64, 64), "float32")))
+        lab.check_graph(5e-7)  # the instruction's typical error is far below its worst
 
 
 @row(
@@ -113,7 +145,8 @@ def _(lab: Lab) -> None:
     evidence=IN_SOURCE,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    lab.output(lab.g.pointwise("relu_fwd", lab.input((4, 8), "float32"), slope=2))
+    lab.check_graph("float32")
 
 
 @row(
@@ -124,4 +157,6 @@ def _(lab: Lab) -> None:
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    dy, x = lab.input((4, 8), "float32"), lab.input(lab.normal((4, 8), "float32", 1e12), "float32")
+    lab.output(lab.g.pointwise("swish_bwd", dy, x))
+    lab.check_graph("float32")
