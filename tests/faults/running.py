@@ -40,6 +40,8 @@ def _outcome(fault):
     except Exception as error:
         if not why_no_gpu() and context_is_broken():
             return PRESENT, "it broke the CUDA context"
+        if isinstance(error, dnn.OutOfMemoryError | dnn.TooLargeError):
+            return NOT_RUN, "it needs more of the GPU's memory"
         if isinstance(error, dnn.NotSupportedError):
             if "JIT-only" in str(error):
                 return NOT_RUN, "it needs the full library"

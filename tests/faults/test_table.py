@@ -24,12 +24,18 @@ def span(bounds):
 def engines(own):
     knobs = " or ".join(f"{knob}={value}" for knob, value in own.knobs)
     text = f"{own.graph.replace('_', ' ')} {', '.join(map(str, own.marks))}" + f" with {knobs}" * bool(knobs)
+    text += {None: "", False: " (full library)", True: " (JIT-only)"}[own.jit_only]
     return f"{text} ({span(own.versions)})" if own.versions else text
 
 
 def row(fault):
     versions = span(fault.versions) + (f", but not {dotted(fault.spared)}" if fault.spared else "")
-    where = f"`{fault.name}`", versions, span(fault.capabilities), "; ".join(map(engines, fault.engines))
+    where = (
+        f"`{fault.name}`",
+        versions,
+        span(fault.capabilities),
+        "; ".join(engines(own) for own in fault.engines if own.marks),
+    )
     return f"| {' | '.join((*where, fault.condition, fault.effect, fault.route, fault.evidence))} |"
 
 

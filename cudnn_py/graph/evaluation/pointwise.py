@@ -62,7 +62,9 @@ def _activation(node: Node, x: Array) -> tuple[Callable[[], Array], Callable[[],
     if name == "relu":
         (lower, upper), leak = kinks(node), node.option("slope", 0)
         below = leak * np.minimum(x - lower, 0) if leak else 0
-        return lambda: np.clip(x, lower, upper) + below, lambda: np.where(x > lower, x < upper, leak)
+        return lambda: np.clip(x, lower, upper) + below, lambda: np.where(
+            x > lower, (x < upper) | (upper == np.inf), leak
+        )
     if name == "swish":
         scaled = node.option("beta") * x
         return lambda: x * reference.activation(scaled, "sigmoid"), lambda: _slope(scaled, "silu", None)

@@ -14,6 +14,7 @@ from cudnn_py._core.recorder import Recorder
 from cudnn_py._core.region import Region
 from cudnn_py.arrays.dtypes import FLOAT64, compute_type
 from cudnn_py.arrays.spec import packed
+from cudnn_py.descriptors.launch import has_fault
 from cudnn_py.descriptors.reduce_tensor import ReduceTensorMode
 from cudnn_py.ops.common import pointwise
 from cudnn_py.ops.common.arithmetic import Arithmetic
@@ -102,7 +103,7 @@ def _once(arithmetic: Arithmetic, kernel: ReduceTensorMode, x: Region, shape: Se
     No finite term comes near that number once it is halved, so a second pass tells the two apart.
     """
     result = arithmetic.reduce(kernel, x, shape)
-    if kernel not in ("min", "max") or not arithmetic.recorder.has_fixed_function:
+    if kernel not in ("min", "max") or not (arithmetic.recorder.has_fixed_function and has_fault("reduce-lowest")):
         return result
     sign = 1 if kernel == "max" else -1
     halved = arithmetic.reduce(kernel, arithmetic.combine("mul", x, 0.5), shape)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from cudnn_py import _foreign
+from cudnn_py import _foreign, loader
 from cudnn_py.errors import NotSupportedError
 
 Bounds: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
@@ -33,6 +33,8 @@ class Engines(NamedTuple):
     """If given, the fault needs one of these knobs with its value. Where cuDNN chooses the knobs, it may have one."""
     versions: Bounds | None = None
     """The releases in which the indices mean these engines."""
+    jit_only: bool | None = None
+    """If given, they do so only in the JIT-only library, or only in the full one. The first counts fewer engines."""
 
     def include(self, index: int, notes: Collection[str], knobs: Collection[tuple[str, int]]) -> bool:
         has_knob = not self.knobs or not knobs or any(knob in knobs for knob in self.knobs)
@@ -70,7 +72,8 @@ class Fault:
 
     def engines_for(self, graph: str, version: Sequence[int]) -> Engines | None:
         """The faulty engines for that kind of graph, or None if the fault is not pinned to some."""
-        return next((own for own in self.engines if own.graph == graph and _between(version, own.versions)), None)
+        in_release = (own for own in self.engines if own.graph == graph and _between(version, own.versions))
+        return next((own for own in in_release if own.jit_only in (None, loader.load().jit_only)), None)
 
     def refusal(self, version: Sequence[int], subject: str) -> NotSupportedError:
         return NotSupportedError(

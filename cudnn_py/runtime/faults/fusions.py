@@ -3,6 +3,11 @@
 from cudnn_py.runtime.faults.fault import Engines, Lab, row
 
 _FORWARD, _DATA, _FILTER = "convolution_forward", "convolution_backward_data", "convolution_backward_filter"
+_LAST = "channels_last"
+
+
+def _cublaslt(graph: str) -> tuple[Engines, ...]:
+    return Engines(graph, (0,), jit_only=False), Engines(graph, (), jit_only=True)
 
 
 @row(
@@ -14,7 +19,9 @@ _FORWARD, _DATA, _FILTER = "convolution_forward", "convolution_backward_data", "
     engines=tuple(Engines(f"fused {kind}", ("runtime_compilation",)) for kind in (_FORWARD, _DATA, _FILTER)),
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    x, w, scale = (lab.input(shape, layout=_LAST) for shape in ((2, 8, 6, 8), (8, 8, 1, 1), (2, 8, 1, 1)))
+    lab.output(lab.g.convolution(x, w) * scale)
+    lab.check_graph()
 
 
 @row(
@@ -22,10 +29,12 @@ def _(lab: Lab) -> None:
     condition="a matmul of FP8 data whose result is multiplied by constants",
     effect="the kernel makes an illegal access",
     route="Graph passes over that engine. Scales that are inputs do not count as constants",
-    engines=(Engines("fused matmul", (0,)),),
+    engines=_cublaslt("fused matmul"),
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    x, w = lab.input((1, 256, 512), "float8_e4m3fn"), lab.input((1, 512, 384), "float8_e4m3fn", "keys")
+    lab.output(x @ w * 0.5 * 0.25)
+    lab.check_graph(only_named=True)
 
 
 @row(
@@ -33,10 +42,11 @@ def _(lab: Lab) -> None:
     condition="a matmul of float32 data whose result is stored in a half type",
     effect="the kernel writes outside its workspace",
     route="Graph passes over that engine",
-    engines=(Engines("matmul", (0,)),),
+    engines=_cublaslt("matmul"),
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    lab.output(lab.input((256, 16), "float32") @ lab.input((144, 16), "float32").mT, "float16")
+    lab.check_graph(only_named=True, allow_tf32=True)
 
 
 @row(
@@ -46,15 +56,21 @@ def _(lab: Lab) -> None:
     route="Graph refuses it; make that gradient an output, and go on in another graph",
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    dy, x, other, scale = (lab.input((rows, 1024, 1, 1), layout=_LAST) for rows in (512, 512, 512, 1))
+    mean, inv_std = (lab.input((512, 1, 1, 1), "float32", _LAST) for _ in range(2))
+    dx, *others = lab.g.norm_backward("layer", dy, x, scale, mean=mean, inv_std=inv_std, dtype="float16")
+    for result in (dx + other, *others):
+        lab.output(result, "float16")
+    lab.check_graph()
 
 
 @row(
     name="resample-fused-input",
-    condition="pooling or upsampling of another node's result",
+    condition="pooling, upsampling or their gradient, of another node's result",
     effect="the output is never written, or the kernel faults",
     route="Graph refuses it; compute that result in a graph of its own",
     evidence="measured on an H100 and an H200 with 9.19.0",
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    lab.output(lab.g.resample("max", -lab.input((2, 8, 8, 8), layout=_LAST), 2))
+    lab.check_graph()
