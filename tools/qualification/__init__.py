@@ -1,0 +1,1 @@
+"""Finding out, on a GPU, whether a release of cuDNN is safe with cudnn_py."""
