@@ -24,6 +24,7 @@ def is_jit_only():
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "full_library: skipped on a JIT-only cuDNN")
+    config.addinivalue_line("markers", "jit_only: runs only on a JIT-only cuDNN, and never skips for what that lacks")
     if os.environ.get("CUDNN_PY_LIBRARY"):  # PyTorch would load its own cuDNN while the tests are collected
         loader.load()
 
@@ -31,6 +32,8 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("full_library") and is_jit_only():
         pytest.skip(_REASON)
+    if item.get_closest_marker("jit_only") and not is_jit_only():
+        pytest.skip("is for the library without precompiled engines")
 
 
 @pytest.fixture(autouse=True)
@@ -61,7 +64,7 @@ def _names_the_full_library(error):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
-    if not (report.failed and call.excinfo and is_jit_only()):
+    if not (report.failed and call.excinfo and is_jit_only()) or item.get_closest_marker("jit_only"):
         return report
     if getattr(item, "was_told_no", False) or _names_the_full_library(call.excinfo.value):
         report.outcome, report.longrepr = "skipped", (__file__, 0, f"Skipped: {_REASON}")

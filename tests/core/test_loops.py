@@ -116,6 +116,7 @@ def listing(program):
     ]
 
 
+@pytest.mark.full_library
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_routes_make_the_same_calls(name, described, both_ways, monkeypatch):
     def cudnn(self, function, *arguments):
@@ -144,6 +145,7 @@ def test_routes_make_the_same_calls(name, described, both_ways, monkeypatch):
     assert has_loop and short == full
 
 
+@pytest.mark.full_library
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_routes_give_the_same_values(name, both_ways, monkeypatch):

@@ -21,6 +21,7 @@ from tests.graph.described import H200
 from tests.helpers import cublaslt_answer, run_python
 
 
+@pytest.mark.full_library
 def test_a_cudnn_that_cannot_read_a_description_never_says_no_for_that(monkeypatch):
     if loader.load().version >= (9, 8):
         older = dataclasses.replace(loader.load(), version=(9, 7, 1))
@@ -172,6 +173,7 @@ def test_recording_checks_the_regions(described, message, change):
         record(cases.make("pointwise-add").graph, described, change=lambda regions: {"x0": change(regions["x0"])})
 
 
+@pytest.mark.full_library
 def test_without_a_driver_library_the_answer_is_not_no(described):
     script = """
         import cudnn_py as dnn

@@ -103,6 +103,7 @@ def test_the_bounds_of_convolutions_faults(row):
     check_bounds(f"convolution-{name}", capability, convolution(**meeting), convolution(**harmless), *rest)
 
 
+@pytest.mark.full_library
 @pytest.mark.parametrize(("result", "index"), [("y", 58), ("dx", 63), ("dw", 63)])
 def test_the_engines_that_call_cublas_need_a_sound_one(result, index, monkeypatch):
     graph = convolution(result)

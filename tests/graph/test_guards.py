@@ -30,7 +30,7 @@ def test_max_pool_backward_without_an_index(described, rank, layout):
 def test_pooling_bfloat16_with_channels_last_keeps_its_sound_engine(described, mode):
     b = Bench()
     b.expect(b.graph.resample(mode, b.normal((2, 8, 8, 8), "bfloat16", "channels_last")[0], 2), None, "bfloat16")
-    assert {engine.index for engine in b.graph.engines(described)} == {2}
+    assert {engine.index for engine in b.graph.engines(described)} == {1 if loader.load().jit_only else 2}
 
 
 @pytest.mark.parametrize(("shape", "other"), [((2, 8, 16), (1, 8, 1)), ((2, 8, 4, 4), (1, 8, 1, 1))])

@@ -1,6 +1,7 @@
 """The tables in docs/support.md say what the product answers, with whichever cuDNN is loaded."""
 
 import dataclasses
+import itertools
 import re
 import types
 import typing
@@ -64,6 +65,7 @@ def test_infer_takes_the_types_that_are_listed(row):
         assert expected != "yes" or is_inferred(op.infer_backward, inputs, keywords), (op, inputs)
 
 
+@pytest.mark.full_library
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: " ".join(row[:2]))
 def test_the_types_that_are_listed_have_a_route(described, row):
     for expected, op, inputs, keywords in cells(row):
@@ -74,6 +76,21 @@ def test_the_types_that_are_listed_have_a_route(described, row):
             except dnn.BadParamError:
                 answer = False
             assert answer is (yes if is_listed else False), (op, inputs, backward)
+
+
+@pytest.mark.jit_only
+@pytest.mark.parametrize("row", table(PAGE, "The JIT-only cuDNN")[1:], ids=lambda row: row[0])
+def test_what_runs_on_the_jit_only_cudnn(described, row):
+    types = ["float16", "bfloat16"] * ("half" in row[1]) + ["float32"] * ("float32" in row[1])
+    for name in re.findall(r"`(\w+)`", row[0]):
+        every_mode = [mode for own in ROWS if own[0] == f"`{name}`" for mode in modes(name, own[1])]
+        for dtype, mode in itertools.product(types or ["float16"], every_mode):
+            op, inputs, keywords = DECLARATIONS[name].support_sample(dtype, **mode)
+            if types:
+                op.plan_forward(*inputs, **keywords, device=described).plan_backward()
+            else:
+                with pytest.raises(dnn.NotSupportedError, match=r"JIT-only.*nvidia-cudnn-cu1"):
+                    op.plan(*inputs, **keywords, device=described)
 
 
 PAGED = {"k": half(4, 2, 32, 64), "v": half(4, 2, 32, 64), "page_table": [[0, 1], [2, 3]], "kv_lengths": [64, 40]}

@@ -237,6 +237,7 @@ def test_closing_a_handle_that_other_threads_use():
             assert_close(y, EXPECTED, "float32")
 
 
+@pytest.mark.full_library
 def test_exit_with_descriptors_alive_in_other_threads_is_quiet():
     script = """
         import os, threading, cudnn_py as dnn

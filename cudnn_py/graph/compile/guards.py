@@ -50,7 +50,7 @@ def cublas_version() -> tuple[int, int, int]:
 
 
 def _convolution_on_old_cublas(graph: Structure, node: Node) -> bool:
-    return graph.kind.startswith("convolution") and cublas_version() < SOUND_CUBLAS
+    return graph.kind.startswith("convolution") and not loader.load().jit_only and cublas_version() < SOUND_CUBLAS
 
 
 def _relus(graph: Structure) -> list[Node]:

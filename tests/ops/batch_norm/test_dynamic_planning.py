@@ -28,6 +28,7 @@ def graphs_planned():
         plan_cache.clear()
 
 
+@pytest.mark.full_library
 @pytest.mark.parametrize(
     ("options", "dtype", "layout", "exact", "dynamic"),
     [

@@ -57,6 +57,7 @@ def test_batch_norm_refusals(options, inputs, message):
             getattr(dnn.BatchNorm(**options), method)(*inputs)
 
 
+@pytest.mark.full_library
 @pytest.mark.parametrize(
     ("shape", "dtype", "layout", "options", "expected"),
     [

@@ -6,6 +6,7 @@ import cudnn_py as dnn
 from tests.ops.batch_norm.test_dynamic_planning import graphs_planned, spec
 
 
+@pytest.mark.full_library
 @pytest.mark.parametrize(
     ("kind", "options", "layout", "most"),
     [

@@ -89,6 +89,7 @@ def test_asking_for_a_faulty_engine_names_its_fault():
         graph_of("small", "float16").build(engine=47)
 
 
+@pytest.mark.full_library
 @pytest.mark.parametrize(
     ("name", "dtype", "ending", "faulty"),
     [

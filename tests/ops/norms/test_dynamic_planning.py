@@ -33,6 +33,7 @@ def test_changing_positions_compile_nothing(kind, options, layout, described):
     assert (plan.route, graphs) == ("batch_norm", set())
 
 
+@pytest.mark.full_library
 @pytest.mark.parametrize(("kind", "options", "layout"), BY_CHANNEL)
 def test_a_changing_batch_keeps_the_norm_node(kind, options, layout, described):
     with graphs_planned() as graphs:
@@ -46,6 +47,7 @@ def test_a_row_whose_sum_would_drift_keeps_the_norm_node(described):
     assert dnn.GroupNorm(num_groups=1, dynamic=True).plan(spec(1, 8, 2**20), device=described).route == "rows"
 
 
+@pytest.mark.full_library
 @pytest.mark.parametrize("kind", [dnn.LayerNorm, dnn.RMSNorm])
 def test_changing_rows_share_a_few_kernels(kind, described):
     with graphs_planned() as graphs:

@@ -96,6 +96,7 @@ def test_with_dropout_forward_takes_a_route_that_backward_can_follow(gpu, option
     assert case.op.plan(**case.arrays, device=describe(gpu)).route == route
 
 
+@pytest.mark.full_library
 def test_dropout_with_the_gradient_of_a_bias_on_a_b200():
     """Ampere's engines, which alone give that gradient there, no longer take dropout on this GPU in later releases."""
     forward, backward = routes(DotProductCase(dropout=0.25, bias=(1, 4, 40, 72)), "B200")
@@ -138,6 +139,7 @@ def test_the_output_alone_stays_fused_with_dropout_where_no_route_has_a_backward
         op.plan_forward(x, x, x, device=describe("A100"))
 
 
+@pytest.mark.full_library
 def test_a_forced_route_does_not_change_a_later_choice():
     case = DotProductCase(dropout=0.1, softcap=30.0, bias=(2, 4, 40, 72), kv_lengths=[50, 9], route="fused")
     assert case.op.plan_forward(**case.arrays, **case.values, device=describe("H200")).route == "fused"
