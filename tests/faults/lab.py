@@ -16,6 +16,7 @@ from cudnn_py.graph.core import contents
 from cudnn_py.runtime import cuda
 from tests import helpers
 from tests.faults import named_engines
+from tests.faults.attention import AttentionChecks
 from tests.faults.fixed_function import FixedFunctionChecks
 from tests.graph.bench import Bench
 from tests.graph.described import describe
@@ -41,7 +42,7 @@ def _also_offering(indices):
     return mock.patch.object(Search, "_ask", with_more)
 
 
-class Lab(FixedFunctionChecks):
+class Lab(AttentionChecks, FixedFunctionChecks):
     dnn, np = dnn, np
 
     def __init__(self, fault):

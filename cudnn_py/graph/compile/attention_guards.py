@@ -52,7 +52,6 @@ def _read(graph: Structure) -> _Attention | None:
     # Forward multiplies the weights by v. Backward multiplies dy, which is an input, by v's transpose.
     v_sizes = [b.spec.shape[3 if is_forward else 2] for a, b, *_ in others if is_forward or a.role == "input"]
     added = (tensor for node in graph.of_kind("pointwise") if node.mode == "add" for tensor in graph.operands(node))
-    options = (option for node in graph.of_kind("rng") if node.inner for option in node.inner.settings)
     return _Attention(
         is_forward=is_forward,
         batch=q.spec.shape[0],
@@ -67,7 +66,7 @@ def _read(graph: Structure) -> _Attention | None:
         has_ragged_k=k.offsets is not None,
         biases=[tensor.spec for tensor in added if tensor.role == "input" and tensor.spec.dtype.kind != "i"],
         has_byte_mask=any(_has_byte_mask(graph, node, is_forward) for node in graph.of_kind("pointwise")),
-        keep_probability=next((option.value for option in options if option.attribute.endswith("probability")), 1),
+        keep_probability=next((node.option("probability", 1) for node in graph.of_kind("rng")), 1),
     )
 
 

@@ -74,7 +74,8 @@ class Fused(Route):
         if self._must_rehearse and inputs.page_table is None and (saved or not self.is_last_resort):
             self._rehearse_backward(Rehearsal(recorder), inputs, output)
             self._must_rehearse = False
-        may_skip = limits.may_skip(self._settings, inputs)
+        skips_keyless = limits.has_fault("sdpa-no-keys", recorder.compute_capability)
+        may_skip = limits.may_skip(self._settings, inputs, skips_keyless)
         if not padding.applies(recorder):
             self._forward_as_given(recorder, inputs, output, saved, may_skip)
             return
@@ -117,7 +118,8 @@ class Fused(Route):
         launch = _Launch(recorder, self._settings, inputs, backward=False)
         queries, regions = launch.queries, launch.regions
         clear = self._clears and (may_skip or not queries.is_full)
-        if may_skip and queries.steps == 1 and not queries.is_full:
+        may_idle = may_skip and queries.steps == 1 and not queries.is_full
+        if may_idle and limits.has_fault("sdpa-idle-query", recorder.compute_capability):
             launch.hide_keys_from_idle_queries()
         with ExitStack() as stack:
             y = stack.enter_context(operands.write(recorder, output, output, clear))
@@ -279,6 +281,7 @@ class _Launch:
 
         # Lengths cost time, but without them backward gives NaN for very low scores in a partly filled tile.
         partial = backward and (queries.steps % _TILE or keys.steps % _TILE)
+        partial = partial and limits.has_fault("sdpa-low-scores", recorder.compute_capability)
         overhangs = queries.steps > keys.steps and (settings.window or settings.causal == "bottom_right")
         if partial or overhangs or not (queries.is_full and keys.is_full):
             regions["q_lengths"], regions["kv_lengths"] = queries.lengths(), keys.lengths()

@@ -40,6 +40,10 @@ def simplified(settings: Settings, inputs: AttentionInputs) -> Settings:
     return settings
 
 
+def has_fault(name: str, capability: tuple[int, int]) -> bool:
+    return faults.applies(name, loader.load().version, capability)
+
+
 def has_padding(inputs: AttentionInputs) -> bool:
     return inputs.q_lengths is not None or inputs.kv_lengths is not None
 
@@ -54,23 +58,26 @@ def pads_as_ragged(inputs: AttentionInputs, capability: tuple[int, int]) -> bool
     if inputs.q.dtype.name not in FP8 and (is_paged or capability[0] in _TRAIN_AS_AMPERE):
         return False
     is_padded = inputs.q_lengths is not None if is_paged else has_padding(inputs)
-    return is_padded and faults.applies("sdpa-padding", loader.load().version, capability)
+    return is_padded and has_fault("sdpa-padding", capability)
 
 
 def v_size_for_backward(inputs: AttentionInputs, capability: tuple[int, int]) -> int:
     """The size that backward pads the vectors of `v` to."""
     size, v_size = inputs.q.shape[-1], inputs.v.shape[-1]
     is_ragged = has_offsets(inputs) or pads_as_ragged(inputs, capability)
-    is_faulty = faults.applies("sdpa-ragged-head-sizes", loader.load().version, capability)
+    is_faulty = has_fault("sdpa-ragged-head-sizes", capability)
     return _SOUND_V_SIZE if is_ragged and is_faulty and loses_keys(size, v_size) else int(v_size)
 
 
-def may_skip(settings: Settings, inputs: AttentionInputs) -> bool:
-    """Whether the engines may find nothing to do for some real steps, whose results they then leave unwritten."""
+def may_skip(settings: Settings, inputs: AttentionInputs, without_keys: bool = True) -> bool:
+    """Whether the engines may find nothing to do for some real steps, whose results they then leave unwritten.
+
+    `without_keys` says that they do so for a sequence that has no keys.
+    """
     _, _, _, steps, keys = Extents.of(inputs)
     fewest_keys = _shortest(inputs.kv_lengths, inputs.kv_offsets, keys)
     overhangs = steps > fewest_keys and (settings.window is not None or settings.causal == "bottom_right")
-    return overhangs or not (fewest_keys and _shortest(inputs.q_lengths, inputs.q_offsets, steps))
+    return overhangs or (without_keys and not fewest_keys) or not _shortest(inputs.q_lengths, inputs.q_offsets, steps)
 
 
 def leaves_steps_out(settings: Settings, inputs: AttentionInputs) -> bool:
@@ -104,15 +111,15 @@ def _needs(version: tuple[int, int, int], condition: object, what: str) -> None:
 
 def require_forward(settings: Settings, inputs: AttentionInputs, capability: tuple[int, int]) -> None:
     settings, (batch, heads, _, steps, keys) = simplified(settings, inputs), Extents.of(inputs)
-    version, width = loader.load().version, max(inputs.q.shape[-1], inputs.v.shape[-1])
+    width = max(inputs.q.shape[-1], inputs.v.shape[-1])
     ragged, biased, paged = has_offsets(inputs), inputs.bias or inputs.mask, inputs.page_table is not None
     bottom_right, left = settings.causal == "bottom_right", settings.window and settings.window[0] is not None
 
     _refuse_if(capability < (8, 0), f"fused attention needs compute capability 8.0, not {_foreign.dotted(capability)}")
-    _needs((9, 10, 2), faults.applies("sdpa-9.10", version, capability), "a correct result")
+    _needs((9, 10, 2), has_fault("sdpa-9.10", capability), "a correct result")
     _needs(
         (9, 14, 1),
-        faults.applies("sdpa-9.14-window", version, capability) and left and not settings.causal and keys > 1024,
+        has_fault("sdpa-9.14-window", capability) and left and not settings.causal and keys > 1024,
         "a window without causal on over 1,024 keys",
     )
     _needs((9, 5, 0), paged, "page_table")
@@ -161,14 +168,12 @@ def require_backward(settings: Settings, inputs: AttentionInputs, dbias: bool, c
         f"fused attention gives the gradient of bias for batches of up to {MAX_BATCH:,}",
     )
     _refuse_if(
-        dbias and settings.softcap and faults.applies("sdpa-softcap-bias-gradient", loader.load().version, capability),
+        dbias and settings.softcap and has_fault("sdpa-softcap-bias-gradient", capability),
         "softcap is set, and with it fused attention is wrong when it also gives the gradient of bias; "
         'leave "bias" out of needs if you can',
     )
     _refuse_if(
-        (inputs.bias or inputs.mask)
-        and Extents.of(inputs).keys == 1
-        and faults.applies("sdpa-lone-hidden-key", loader.load().version, capability),
+        (inputs.bias or inputs.mask) and Extents.of(inputs).keys == 1 and has_fault("sdpa-lone-hidden-key", capability),
         "k has a single step, and with a bias or a mask that may hide it, fused attention's gradients are NaN",
     )
     _refuse_if(

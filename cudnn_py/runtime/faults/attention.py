@@ -8,8 +8,6 @@ _AMPERE, _HOPPER, _CAPABILITY_12 = (1,), (2,), (4,)
 _CAPABILITY_10 = (3, 16)  # the second is for 10.7
 _AFTER_AMPERE = _HOPPER + _CAPABILITY_10 + _CAPABILITY_12
 _OLD_NUMBERS, _NEW_NUMBERS = ((9,), (9, 14)), ((9, 15), LATER)  # backward had forward's indices at first
-_ON_10 = (10, 0), (10, 9)
-_TO_AMPERE = "Graph and the operations pass over it, and take Ampere's engine"
 
 
 @row(
@@ -20,7 +18,9 @@ _TO_AMPERE = "Graph and the operations pass over it, and take Ampere's engine"
     route="Graph refuses it; give that axis its full size and a stride of 0, as ScaledDotProductAttention does",
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    with lab.bias_as_given():
+        for shape, needs in ((1, 4, 1, 203), "qkv"), ((2, 4, 1, 1), ""), ((2, 1, 1, 1), ""):
+            lab.check_attention(lab.attention(steps=300, keys=203, size=64, bias=shape), needs)
 
 
 @row(
@@ -31,9 +31,15 @@ def _(lab: Lab) -> None:
     route="Graph refuses it; give the mask as int32, or as a bias. The operations turn masks into biases",
     evidence="measured on an H200 with 9.19.0. Planning dies with 9.13.1 to 9.27, but not with 9.12 or 9.28.1",
     versions=((9, 13), (9, 28, 0)),
+    is_in_planning=True,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    q, k, v = (lab.input((2, 2, 64, 64)) for _ in "qkv")
+    mask = lab.input(lab.normal((64, 64)) < 0.5, "bool")
+    lab.output(lab.g.attention(q, k, v, lambda scores: lab.g.pointwise("binary_select", scores, -lab.np.inf, mask)))
+    lab.plan_graph()
+    if lab.has_gpu():
+        lab.check_graph()
 
 
 @row(
@@ -44,7 +50,9 @@ def _(lab: Lab) -> None:
     engines=(Engines(_FORWARD, _AMPERE, (("kernel_cfg", 35), ("kernel_cfg", 2))),),
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    for kv_heads in (2, 8):
+        case = lab.attention(heads=8, kv_heads=kv_heads, steps=1, keys=300, size=64, dropout=0.1, seed=3)
+        lab.check_attention(case, configurations=3)
 
 
 @row(
@@ -56,7 +64,11 @@ def _(lab: Lab) -> None:
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    case = lab.attention(steps=128, keys=64, size=64, dropout=0.5)
+    masks = [lab.dropout_mask(case, offset).reshape(-1, 64) for offset in (0, 4)]
+    for rows, whose in (masks[0], "one offset"), (lab.np.concatenate(masks), "the offsets 0 and 4"):
+        distinct = len(lab.np.unique(rows, axis=0))
+        lab.expect(distinct == len(rows), f"{len(rows)} queries have {distinct} different masks, with {whose}")
 
 
 @row(
@@ -67,7 +79,8 @@ def _(lab: Lab) -> None:
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    for kv_heads in (1, 4):
+        lab.check_attention(lab.attention(steps=1, kv_heads=kv_heads, q_lengths=[0, 1]))
 
 
 @row(
@@ -78,7 +91,10 @@ def _(lab: Lab) -> None:
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    case = lab.attention(keys=1, bias=(2, 4, 40, 1))
+    case.arrays["bias"][:, :, ::3] = -lab.np.inf
+    lab.check_attention(case, ("q", "k", "v", "bias"), cancelling=("q", "k", "bias"))
+    lab.check_attention(lab.attention(keys=1, mask=(2, 4, 40, 1)), "qkv", cancelling=("q", "k"))
 
 
 @row(
@@ -89,9 +105,10 @@ def _(lab: Lab) -> None:
     evidence="measured with 9.26.0 and 9.28.1, planning for an A100, an H200 and a B200; 9.25.1 and 9.29.0 are "
     "free of it",
     versions=((9, 26), (9, 28)),
+    is_in_planning=True,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    lab.plan_attention(lab.attention(batch=1, heads=1, steps=1, keys=64, size=64))
 
 
 @row(
@@ -101,7 +118,10 @@ def _(lab: Lab) -> None:
     route="ScaledDotProductAttention gives its backward graph lengths unless both are multiples of 128",
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    for steps, keys in (64, 64), (192, 192), (1, 128):
+        case = lab.attention("float16", batch=1, heads=2, steps=steps, keys=keys, size=64)
+        case.arrays["q"][..., :8], case.arrays["k"][..., :8] = 12, -10
+        lab.check_attention(case, "qkv", cancelling=("q",))
 
 
 @row(
@@ -111,7 +131,11 @@ def _(lab: Lab) -> None:
     route="Every array's address is checked when it is bound, and a misaligned one is copied",
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    values = lab.normal((3, 2, 4, 64, 64))
+    lab.output(lab.g.attention(*(lab.g.input(name, values[0], alignment=2) for name in "qkv")))
+    for plan in lab.plans():
+        with lab.no_status():
+            lab.compare(plan(*(lab.put(x, "misaligned") for x in values)), lab.g.evaluate(*values), "float16")
 
 
 @row(
@@ -122,7 +146,10 @@ def _(lab: Lab) -> None:
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    lab.check_attention(lab.attention(kv_lengths=[0, 7]))
+    lab.check_attention(lab.attention(kv_lengths=[7, 0], steps=1))
+    lab.check_attention(lab.attention(kv_offsets=[0, 0, 59], causal=True))
+    lab.check_attention(lab.attention(**lab.PAGED | {"kv_lengths": [61, 0]}), configurations=1)
 
 
 @row(
@@ -139,7 +166,10 @@ def _(lab: Lab) -> None:
     ),
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    case = lab.attention("float16", q_lengths=[33, 7], kv_lengths=[50, 71])
+    q, k, v = case.arrays.values()
+    q[:, :, 33:] = case.dy[:, :, 33:] = k[0, :, 50:] = v[0, :, 50:] = lab.np.nan
+    lab.check_attention(case, "qkv")
 
 
 @row(
@@ -152,7 +182,9 @@ def _(lab: Lab) -> None:
     engines=(Engines(_FORWARD, _AFTER_AMPERE),),
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    case = lab.attention(size=64, **lab.PAGED)
+    case.arrays["v"][0, :, 13:] = case.arrays["v"][3, :, 3:] = lab.np.nan
+    lab.check_attention(case)
 
 
 @row(
@@ -166,7 +198,8 @@ def _(lab: Lab) -> None:
     engines=(Engines(_BACKWARD, (2,), versions=_OLD_NUMBERS), Engines(_BACKWARD, (6,), versions=_NEW_NUMBERS)),
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    offsets = {"q_offsets": [0, 100, 228], "kv_offsets": [0, 128, 300]}
+    lab.check_attention(lab.attention(size=256, v_size=128, causal=True, **offsets), "qkv", configurations=1)
 
 
 @row(
@@ -177,4 +210,4 @@ def _(lab: Lab) -> None:
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    lab.check_attention(lab.attention(softcap=1.5, bias=(1, 4, 40, 72)), ("q", "k", "v", "bias"))

@@ -2,12 +2,9 @@
 
 from cudnn_py.runtime.faults.fault import IN_FRONTEND, IN_PYTORCH, LATER, Engines, Lab, row
 
-_FORWARD, _BACKWARD = "attention forward", "attention backward"
-# Each generation of GPUs has an engine of its own. Ampere's, 1 in forward, also runs on the later ones.
-_AMPERE, _HOPPER, _CAPABILITY_12 = (1,), (2,), (4,)
+_FORWARD = "attention forward"
+_AMPERE, _CAPABILITY_12 = (1,), (4,)
 _CAPABILITY_10 = (3, 16)  # the second is for 10.7
-_AFTER_AMPERE = _HOPPER + _CAPABILITY_10 + _CAPABILITY_12
-_OLD_NUMBERS, _NEW_NUMBERS = ((9,), (9, 14)), ((9, 15), LATER)  # backward had forward's indices at first
 _ON_10 = (10, 0), (10, 9)
 _TO_AMPERE = "Graph and the operations pass over it, and take Ampere's engine"
 
@@ -21,7 +18,8 @@ _TO_AMPERE = "Graph and the operations pass over it, and take Ampere's engine"
     versions=((9, 10, 0), (9, 10, 1)),
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    for causal in (False, True):
+        lab.check_attention(lab.attention(kv_heads=2, steps=256, keys=256, size=128, causal=causal), "qkv")
 
 
 @row(
@@ -33,7 +31,7 @@ def _(lab: Lab) -> None:
     versions=((9, 14, 0), (9, 14, 0)),
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    lab.check_attention(lab.attention(batch=1, heads=2, steps=1280, keys=1280, size=64, window=(256, None)))
 
 
 @row(
@@ -48,7 +46,10 @@ def _(lab: Lab) -> None:
     engines=(Engines(_FORWARD, _CAPABILITY_10),),
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    for keys in (257, 1000):
+        case = lab.attention(batch=8, heads=12, kv_heads=2, steps=1, keys=keys, size=128)
+        case.arrays["q"][4:, ..., :16], case.arrays["k"][4:, ..., :16] = 12, -10  # half have very low scores
+        lab.check_attention(case)
 
 
 @row(
@@ -63,7 +64,10 @@ def _(lab: Lab) -> None:
     engines=(Engines(_FORWARD, _CAPABILITY_10),),
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    table = [[(3 * page + entry) % 8 for page in range(11)] for entry in range(2)]
+    pages = {"page_size": 64, "page_table": table, "kv_lengths": [300, 700]}
+    with lab.also_unguarded("sdpa-page-tails"):
+        lab.check_attention(lab.attention(heads=32, kv_heads=1, steps=1, size=128, **pages))
 
 
 @row(
@@ -77,7 +81,8 @@ def _(lab: Lab) -> None:
     engines=(Engines(_FORWARD, _CAPABILITY_10),),
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    offsets = lab.np.cumsum([0, *range(900, 1380, 20)]).tolist()
+    lab.check_attention(lab.attention(batch=24, heads=8, kv_heads=2, steps=1, size=128, kv_offsets=offsets))
 
 
 @row(
@@ -90,7 +95,9 @@ def _(lab: Lab) -> None:
     capabilities=_ON_10,
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    rate = 25.5 / 256  # rounding it even to 1/256 shows, as the share's deviation is 0.0003
+    share = 1 - lab.dropout_mask(lab.attention(batch=8, heads=8, steps=1024, keys=64, size=64, dropout=rate)).mean()
+    lab.expect(abs(share - rate) < 0.0012, f"a rate of {rate:.4f} drops {share:.4f}")
 
 
 @row(
@@ -104,7 +111,7 @@ def _(lab: Lab) -> None:
     engines=(Engines(_FORWARD, _CAPABILITY_12),),
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    lab.check_attention(lab.attention(size=128, q_tokens=110, kv_tokens=220, **lab.RAGGED))
 
 
 @row(
@@ -118,7 +125,9 @@ def _(lab: Lab) -> None:
     engines=(Engines(_FORWARD, _CAPABILITY_10, (("tile_n", 1),)),),
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    case = lab.attention(steps=256, keys=256, size=128, bias=(1, 4, 256, 256))
+    case.arrays["bias"] = case.arrays["bias"].astype("float32")
+    lab.check_attention(case, configurations=6)
 
 
 @row(
@@ -132,7 +141,11 @@ def _(lab: Lab) -> None:
     engines=(Engines(_FORWARD, _CAPABILITY_10),),
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    for keys in (257, 2048):
+        case = lab.attention("float8_e4m3fn", steps=1, keys=keys, size=128)
+        case.arrays["q"][...], case.arrays["k"][...], case.arrays["v"][...] = -8, 2, 1
+        with lab.also_unguarded("sdpa-decoding"):
+            lab.check_attention(case)
 
 
 @row(
@@ -146,7 +159,9 @@ def _(lab: Lab) -> None:
     engines=(Engines(_FORWARD, _CAPABILITY_10, (("stream_k", 1),)),),
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    case = lab.attention("float8_e4m3fn", batch=1, heads=2, steps=128, keys=8192, size=128)
+    case.arrays["q"][...], case.arrays["v"][...] = 0, 1
+    lab.check_attention(case, configurations=6)
 
 
 @row(
@@ -161,7 +176,7 @@ def _(lab: Lab) -> None:
     engines=(Engines(_FORWARD, _AMPERE),),
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    lab.check_attention(lab.attention(kv_heads=2, size=64, causal=True, **lab.RAGGED))
 
 
 @row(
@@ -175,4 +190,5 @@ def _(lab: Lab) -> None:
     engines=(Engines(_FORWARD, _CAPABILITY_10),),
 )
 def _(lab: Lab) -> None:
-    raise NotImplementedError
+    shapes = {"batch": 1, "heads": 16, "kv_heads": 4, "steps": 1024, "keys": 1024, "size": 128, "v_size": 256}
+    lab.check_attention(lab.attention(causal=True, **shapes))
