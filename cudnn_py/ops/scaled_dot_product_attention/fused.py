@@ -297,6 +297,8 @@ class _Launch:
         is_plain = not (backward or settings.dropout or "bias" in regions or keys.is_ragged or q.dtype.name in FP8)
         decodes = queries.steps == 1 and is_plain
         self._as_ragged = limits.pads_as_ragged(inputs, recorder.compute_capability) and not decodes
+        if backward and keys.is_ragged and not queries.is_ragged:
+            self._as_ragged |= limits.has_fault("sdpa-empty-keys", recorder.compute_capability)
         self._has_padding = limits.has_padding(inputs)
 
     def hide_keys_from_idle_queries(self) -> None:
@@ -315,7 +317,8 @@ class _Launch:
                 for name, region in self.regions.items()
             }
             if self._as_ragged:
-                vectors = {name: regions[name] for name in _VECTORS if name in regions and name not in self._whole}
+                dense = (name for name in _VECTORS if name in regions and f"{name}_offsets" not in regions)
+                vectors = {name: regions[name] for name in dense if name not in self._whole}
                 regions = operands.even_offsets(self._recorder, vectors) | regions
             graph = _graph(build, self._settings, tuple((name, pinned(x.spec)) for name, x in regions.items()))
             record_graph(

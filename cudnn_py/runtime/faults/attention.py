@@ -72,6 +72,21 @@ def _(lab: Lab) -> None:
 
 
 @row(
+    name="sdpa-empty-keys",
+    condition="fused attention backward with ragged keys beside a dense q, where a sequence has no keys",
+    effect="the kernel stores that sequence's gradients all the same, and meets an illegal instruction",
+    route="ScaledDotProductAttention describes q as ragged too, and the kernel then leaves such sequences out. "
+    "Graph cannot see the offsets, and leaves that to the caller",
+    evidence="measured on an H200 with 9.27.0. The store is in the kernel source of 9.26.0 and 9.29.0, but not of "
+    "9.25.1",
+    versions=((9, 26), LATER),
+    capabilities=((9, 0), (9, 0)),
+)
+def _(lab: Lab) -> None:
+    lab.check_attention(lab.attention(kv_offsets=[0, 0, 59], causal=True), "qkv", configurations=1)
+
+
+@row(
     name="sdpa-idle-query",
     condition="fused attention with one query for each sequence, and a length of 0 among q_lengths",
     effect="that query attends to its keys as if it were real",

@@ -128,6 +128,17 @@ def test_a_mask_of_65537_keys_is_not_expanded():
     assert_close(grads.v, expected.v, "bfloat16")
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{"causal": True}, {"on_device": True, "kv_heads": 2}, {"deterministic": True}, {"steps": 1}],
+    ids=str,
+)
+@pytest.mark.parametrize("offsets", [[0, 0, 59], [0, 200, 200]], ids=str)
+def test_ragged_keys_with_an_empty_sequence_beside_dense_queries(offsets, options, everywhere):
+    everywhere("sdpa-empty-keys")
+    DotProductCase(route="fused", kv_offsets=offsets, **options).check()
+
+
 @pytest.mark.parametrize(("options", "forward"), [({}, "fused"), ({"dropout": 0.25, "seed": 7}, "unfused")], ids=str)
 def test_backward_of_a_lone_row_by_another_route(options, forward, everywhere):
     everywhere("sdpa-lone-row")

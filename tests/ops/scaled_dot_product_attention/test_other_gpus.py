@@ -118,6 +118,19 @@ def test_backward_of_a_lone_row_avoids_the_releases_that_it_kills(gpu, monkeypat
     assert routes(case, gpu) == ("fused", "unfused")
 
 
+@pytest.mark.parametrize(("version", "is_ragged"), [((9, 25, 1), False), ((9, 26, 0), True)])
+def test_backward_gets_ragged_queries_beside_ragged_keys_that_may_be_empty(version, is_ragged, monkeypatch):
+    graphs, library = [], loader.load()
+    describe("H200")
+    monkeypatch.setattr(loader, "load", lambda: dataclasses.replace(library, version=version))
+    monkeypatch.setattr(recording, "undecided_reason", lambda graph, *_: graphs.append(graph))
+    dnn.clear_cache()
+    routes(DotProductCase(kv_offsets=[0, 0, 59]), "H200")
+    dnn.clear_cache()
+    queries = [tensor for graph in graphs for tensor in graph.tensors if tensor.name == "q"]
+    assert [q.offsets is not None for q in queries] == [False, is_ragged]
+
+
 @pytest.mark.parametrize("gpu", ["A100", "H200"])
 @pytest.mark.parametrize("mask", [(1, 1, 1, 65537), (1, 1, 65537, 1)], ids=["keys", "queries"])
 def test_a_mask_that_broadcasts_takes_memory_linear_in_the_length(mask, gpu):
