@@ -158,6 +158,9 @@ class Pattern:
         def rescaled(x: GraphTensor) -> GraphTensor:
             return self._times(x, 1 / (1 - rate)) if kept else x
 
+        def uncapped(x: GraphTensor) -> GraphTensor:
+            return g.pointwise("tanh_bwd", x, inside) if inside else x
+
         dots = g.reduce("add", g.pointwise("mul", dy, self._input("y")), [3])
         dots = self._output("dots", self._times(dots, 1 - rate))
         scores, inside = self._scores(k)
@@ -168,9 +171,9 @@ class Pattern:
         dscores = rescaled(g.pointwise("mul", g.pointwise("sub", dweights, dots), probabilities))
         if "dbias" in self._specs:
             self._output("dbias", g.reduce("add", dscores, shape=self._specs["dbias"].shape))
-        if inside:
-            dscores = g.pointwise("tanh_bwd", dscores, inside)
-        dscores = self._times(dscores, self._settings.scale)
+            dscores = uncapped(self._times(dscores, self._settings.scale))  # the engines want a product here
+        else:
+            dscores = self._times(uncapped(dscores), self._settings.scale)
         self._kv_gradient("dk", dscores, self._q)
 
         dq = g.matmul(dscores, self._transposed(k), m=self._q_lengths, k=self._kv_lengths)

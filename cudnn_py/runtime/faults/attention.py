@@ -94,8 +94,8 @@ def _(lab: Lab) -> None:
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:
-    for kv_heads in (1, 4):
-        lab.check_attention(lab.attention(steps=1, kv_heads=kv_heads, q_lengths=[0, 1]))
+    for kv_heads, size in (1, 16), (4, 16), (1, 64):
+        lab.check_attention(lab.attention(steps=1, kv_heads=kv_heads, size=size, q_lengths=[0, 1]))
 
 
 @row(
