@@ -99,7 +99,9 @@ class GraphPlan(Plan):
             content = files.read(path, _WHAT)
             graph = Structure.from_json(content["graph"])
             scalars = {index: bytes.fromhex(data) for index, data in content["scalars"]}
-            filters = Filters.checked(*content["filters"], check=content.get("check", True))
+            deterministic, allow_tf32, max_workspace, exclude = content["filters"]
+            check = content.get("check", True)
+            filters = Filters.checked(deterministic, allow_tf32, max_workspace, exclude, check=check)
             handle, kernel = default_handle(cuda.resolve_device(device)), None
             search = Search(graph, handle, filters)  # it refuses known faults
             if content["origin"] == saved_kernel.origin(handle.device):

@@ -15,6 +15,8 @@ from tests.faults import running
 from tests.fuzz import outcomes
 from tests.fuzz.supervisor import supervise
 
+_HUNG = 90  # seconds. A hang counts as the fault, so a slow reproducer must not look like one
+
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(prog="python -m tests.faults", description=__doc__)
@@ -28,7 +30,7 @@ def main(arguments=None):
         parser.error(f"no fault's name starts with {' or '.join(options.names)}")
     batches = ([{"route": name, "on_any_gpu": options.on_any_gpu}] for name in names)
     with open(options.out or os.devnull, "w") as out:
-        for record in supervise(batches, running.run, options.workers):
+        for record in supervise(batches, running.run, options.workers, patience=_HUNG):
             outcome = running.PRESENT if record["outcome"] == outcomes.CRASH else record["outcome"]
             name, detail = record["case"]["route"], record["findings"][0][2]
             print(json.dumps({"name": name, "outcome": outcome, "detail": detail}), file=out, flush=True)

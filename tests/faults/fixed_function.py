@@ -1,6 +1,5 @@
 """The part of `Lab` that makes fixed-function calls through descriptors, and compares them with the references."""
 
-import contextlib
 import functools
 import itertools
 import math
@@ -14,6 +13,7 @@ from cudnn_py import reference
 from cudnn_py.arrays.spec import packed, packed_strides
 from cudnn_py.descriptors import ctc_loss
 from cudnn_py.descriptors.launch import factor, launching
+from tests.faults.provoked import known_right
 from tests.helpers import Guarded, blank, put, strides_for
 from tests.ops.batch_norm.cases import BatchNormCase
 from tests.ops.ctc_loss.cases import CTCCase
@@ -80,22 +80,12 @@ class _Attention:
 
 
 class FixedFunctionChecks:
+    known_right = staticmethod(known_right)
     ctc_case = staticmethod(functools.partial(CTCCase, targets="concatenated"))
 
     @functools.cached_property
     def _fixed_handle(self):
         return dnn.Handle()
-
-    @contextlib.contextmanager
-    def known_right(self, is_known=True):
-        """Inside this is a case that the fault spares. If it goes wrong, the reproducer is broken."""
-        from tests.faults.lab import ProvokedError
-
-        try:
-            yield
-        except ProvokedError as error:
-            assert not is_known, f"in a case that cuDNN gets right, {error}"
-            raise
 
     def check_multi_head(
         self, dtype="float32", *, max_q_length=None, dropout=0, padding=0, gradients=None, accuracy=None, **options
@@ -115,7 +105,7 @@ class FixedFunctionChecks:
                 out = calls.forward(self._fixed_handle, training)
                 if dropout:
                     case.keep = (self.read(out) != 0)[:, None, None] / (1 - dropout)
-                with self.known_right(bool(dropout)):
+                with known_right(bool(dropout)):
                     compare("dy", out, case.expected_output(), "the output")
             found, expected = calls.backward(self._fixed_handle), case.expected_grads()
             for name in gradients or found:
@@ -141,7 +131,7 @@ class FixedFunctionChecks:
 
     def check_ctc(self, case, accuracy=1e-4):
         """First check an ordinary case. Errors are absolute, as a gradient is from -1 to 1, but for losses over 1."""
-        with self.known_right():
+        with known_right():
             self._compare_ctc(self.ctc_case())
         self._compare_ctc(case, accuracy)
 

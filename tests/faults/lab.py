@@ -18,12 +18,9 @@ from tests import helpers
 from tests.faults import named_engines
 from tests.faults.attention import AttentionChecks
 from tests.faults.fixed_function import FixedFunctionChecks
+from tests.faults.provoked import ProvokedError
 from tests.graph.bench import Bench
 from tests.graph.described import describe
-
-
-class ProvokedError(Exception):
-    """cuDNN has shown the fault."""
 
 
 def _expect_none(is_wrong, found, expected, what):

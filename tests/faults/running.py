@@ -7,7 +7,8 @@ import cudnn_py as dnn
 from cudnn_py import loader
 from cudnn_py.runtime import cuda, faults
 from cudnn_py.runtime.faults.fault import ROWS, Fault
-from tests.faults.lab import Lab, ProvokedError
+from tests.faults.lab import Lab
+from tests.faults.provoked import ProvokedError
 from tests.faults.test_table import span
 from tests.fuzz.running import context_is_broken
 from tests.helpers import why_no_gpu

@@ -43,7 +43,7 @@ def _read(graph: Structure) -> _Attention | None:
     Returns None if it is not shaped like attention; no engine takes it then.
     """
     products = graph.of_kind("matmul")
-    scores = next((node for node in products if _reaches_exp(graph, node)), None)
+    scores = next((node for node in products if any(later.mode == "exp" for later in graph.after(node))), None)
     if scores is None or any(graph.tensors[index].spec.ndim != 4 for index in graph.used()):
         return None
     q, k = graph.operands(scores)[:2]
@@ -75,20 +75,6 @@ def _has_byte_mask(graph: Structure, node: Node, is_forward: bool) -> bool:
         is_mask = (node.mode, position) == ("binary_select", 2) or (is_forward and 1 not in spec.shape[2:])
         if is_mask and role == "input" and spec.dtype.itemsize == 1:
             return True
-    return False
-
-
-def _reaches_exp(graph: Structure, start: Node) -> bool:
-    """Whether the node's result feeds an exponential.
-
-    This relies on the nodes being in an order in which they can run.
-    """
-    reached = {index for _, index in start.writes}
-    for node in graph.nodes:
-        if any(index in reached for _, index in node.reads):
-            if node.mode == "exp":
-                return True
-            reached |= {index for _, index in node.writes}
     return False
 
 
