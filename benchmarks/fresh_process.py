@@ -1,4 +1,4 @@
-"""`fresh_process.py import|plan|encoder` measures one first use, and prints the figures as JSON.
+"""`fresh_process.py import|plan|encoder|build ...` measures one first use, and prints the figures as JSON.
 
 It imports almost nothing beforehand, so that cudnn_py pays for every module that it needs.
 """
@@ -42,6 +42,31 @@ def time_plan() -> dict[str, float]:
     return {"plan": elapsed * 1e3}
 
 
+def time_build(name: str, check: str) -> dict[str, float]:
+    import cudnn_py as dnn
+
+    g = dnn.Graph()
+
+    def given(name: str, *shape: int, strides: tuple[int, ...] | None = None) -> dnn.GraphTensor:
+        return g.input(name, dnn.TensorSpec(shape, "float16", strides))
+
+    if name == "pointwise":
+        y = g.pointwise("relu_fwd", given("x", 8192, 8192) * given("scale", 8192) + 1)
+    elif name == "matmul":
+        y = g.pointwise("gelu_fwd", given("x", 8192, 4096) @ given("w", 8192, 4096).mT + given("bias", 8192))
+    elif name == "convolution":
+        x = given("x", 64, 256, 64, 64, strides=(2**20, 1, 2**14, 256))
+        y = g.convolution(x, given("w", 256, 256, 3, 3, strides=(2304, 1, 768, 256)), padding=1) * 0.5
+    else:
+        y = g.attention(*(given(name, 16, 16, 2048, 128) for name in "qkv"))
+    g.output("y", y, dtype="float16")
+    dnn.Softmax()(dnn.asarray([[1, 2]], "float32")).numpy()
+
+    start = perf_counter()
+    g.build(check=check == "checked")
+    return {"build": (perf_counter() - start) * 1e3}
+
+
 def time_encoder() -> dict[str, float]:
     from sections import encoder
 
@@ -49,7 +74,8 @@ def time_encoder() -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    figures = {"import": time_import, "plan": time_plan, "encoder": time_encoder}[sys.argv[1]]()
+    jobs = {"import": time_import, "plan": time_plan, "encoder": time_encoder}
+    figures = time_build(*sys.argv[2:]) if sys.argv[1] == "build" else jobs[sys.argv[1]]()
     import json
 
     print(json.dumps(figures))

@@ -22,7 +22,9 @@ from report.results import (
     PLANNED,
     PYTORCH,
     SECOND_PROCESS,
+    UNCHECKED,
     WHOLE_CASE,
+    WITH_CHECK,
     Results,
     Row,
     compilations_in,
@@ -198,6 +200,11 @@ def _models(rows: list[Row]) -> Iterator[Target]:
         yield Target(f"training step, {row.label}: speed ratio", "at least", 1, row.speed_ratio)
 
 
+def _graph_check(rows: list[Row]) -> Iterator[Target]:
+    added = (None if row.errors else row.figures[WITH_CHECK] - row.figures[UNCHECKED] for row in rows)
+    yield Target("ms that the check adds to building a graph with 2^26 outputs", "at most", 1000, _over(max, added))
+
+
 _BY_SECTION: dict[str, Callable[[list[Row]], Iterator[Target]]] = {
     "host": _host,
     "batch_norm_training": _training,
@@ -205,6 +212,7 @@ _BY_SECTION: dict[str, Callable[[list[Row]], Iterator[Target]]] = {
     "multi_head_attention": _multi_head_attention,
     "attention": _attention,
     "plan_cache": _plan_cache,
+    "graph_check": _graph_check,
     "import": _import,
     "memory": _memory,
     "growth": partial(_growth, "repeated calls"),

@@ -28,6 +28,7 @@ SECTIONS = {
     "multi_head_attention": Entry("multi_head_attention:cases", "Multi-head attention"),
     "attention": Entry("attention:cases", "Fused attention"),
     "plan_cache": Entry("startup:plan_cache", "Plans from the disk cache"),
+    "graph_check": Entry("startup:graph_check", "The check in Graph.build", default=False),
     "import": Entry("startup:importing", "Import"),
     "memory": Entry("memory:peaks", "GPU memory of a call", "MiB"),
     "growth": Entry("memory:growth", "Memory over repeated calls", "MiB"),

@@ -10,9 +10,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from report.results import Row
+from report.results import SECOND_PROCESS, UNCHECKED, WITH_CHECK, Row
 
 from sections import Case
 
@@ -28,6 +29,14 @@ def plan_cache() -> Iterator[Case]:
     yield {"plan": "(2, 4, 256, 64), float16, causal"}, _plan_cache
 
 
+def graph_check() -> Iterator[Case]:
+    """`Graph.build` for float16 graphs with 2^26 outputs, each time in a new process that has run a softmax. The
+    second process has the disk cache of the checked build. CUDA's own compilation cache is off.
+    """
+    for graph in ("pointwise", "matmul", "convolution", "attention"):
+        yield {"graph": graph}, partial(_graph_check, graph)
+
+
 def importing() -> Iterator[Case]:
     """The median of 5 new processes, with the bytecode compiled. Each figure is beyond those to its left. The import
     is lazy, so most modules load when the first operation is made.
@@ -39,7 +48,7 @@ def in_fresh_process(job: str, **variables: str) -> dict[str, float]:
     """Run a job of `fresh_process.py` with these environment variables, and give its figures."""
     environment = {**os.environ, **variables}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
-    command = [sys.executable, str(_SCRIPT), job]
+    command = [sys.executable, str(_SCRIPT), *job.split()]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=50, check=False)
     if done.returncode:
         raise RuntimeError(f"{_SCRIPT.name} {job} ended with status {done.returncode}:\n{done.stderr}")
@@ -54,6 +63,13 @@ def _plan_cache(row: Row) -> None:
             row.figures[name] = in_fresh_process("plan", CUDNN_PY_CACHE_DIR=folder, CUDA_CACHE_DISABLE="1")["plan"]
             row.details[f"whole {name}, ms"] = (time.perf_counter() - start) * 1e3
         row.details["stored, KiB"] = sum(p.stat().st_size for p in Path(folder).rglob("*") if p.is_file()) / 1024
+
+
+def _graph_check(graph: str, row: Row) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, check in (UNCHECKED, "unchecked"), (WITH_CHECK, "checked"), (SECOND_PROCESS, "checked"):
+            job = f"build {graph} {check}"
+            row.figures[name] = in_fresh_process(job, CUDNN_PY_CACHE_DIR=folder, CUDA_CACHE_DISABLE="1")["build"]
 
 
 def _importing(row: Row) -> None:
