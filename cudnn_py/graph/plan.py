@@ -14,6 +14,7 @@ from cudnn_py._core.plan import Plan, Signature
 from cudnn_py.errors import BadParamError
 from cudnn_py.graph import files
 from cudnn_py.graph.cache import saved_kernel
+from cudnn_py.graph.compile.attention_guards import with_sound_alignment
 from cudnn_py.graph.compile.compiler import compile_graph, planning
 from cudnn_py.graph.compile.kernel import Kernel
 from cudnn_py.graph.compile.search import Search
@@ -44,6 +45,7 @@ class GraphPlan(Plan):
         kernel: Kernel | None = None,
         autotune: bool = False,
     ) -> None:
+        graph = with_sound_alignment(graph)
         self._graph, self._scalars, self._order, self._filters = graph, scalars, tuple(outputs), filters
         self._inputs = {t.name: t for t in graph.tensors if t.role == "input"}
         self._outputs = {graph.tensors[index].name: graph.tensors[index] for index in outputs}

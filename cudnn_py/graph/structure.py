@@ -131,6 +131,8 @@ class Structure(NamedTuple):
         text = f"{tensor.name}: {spec.dtype}{list(spec.shape)}"
         if spec != TensorSpec(spec.shape, spec.dtype):
             text += f" strides {spec.strides}"
+        if tensor.alignment < ALIGNMENT:
+            text += f" aligned to {tensor.alignment}"
         return text if tensor.offsets is None else f"{text} at {self.tensors[tensor.offsets].name}"
 
     def to_json(self) -> dict[str, Any]:

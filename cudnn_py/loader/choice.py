@@ -11,6 +11,8 @@ from cudnn_py.loader.cures import reinstall
 from cudnn_py.loader.release import Release, check_machine, graph_version, read_release
 
 _KNOWS_IT_IS_JIT_ONLY = (9, 14)
+# A JIT-only cuDNN that is configured as such loads none of these. The last four are for calls that we refuse.
+_TURNED_OFF = ("engines_precompiled", "heuristic", "ops", "cnn", "adv", "ext")
 
 
 def choose_release() -> Release:
@@ -31,9 +33,12 @@ def choose_release() -> Release:
         if requested:
             raise _shadowed(release, twin)
         release = read_release(main, twin.parent)
-    for part in release.omitted:
+    for part in _sought(release):
         if foreign := search.opened_by_cudnn(names.part(part), release.folder):
-            cure = f"Set {names.VARIABLE} to {foreign.parent}" if release.jit_only else "Upgrade this cuDNN"
+            cure = "Upgrade this cuDNN"
+            if release.jit_only:
+                cure = f"Set {names.VARIABLE} to {foreign.parent}"
+                cure += f", or {names.CONFIGURATION} to {names.JIT_CONFIGURATION}" * (part in _TURNED_OFF)
             raise LibraryError(
                 f"{release} has no {names.part(part)}, and would load {foreign} from another release.\n"
                 f"  {cure}, or take the other off {names.LINKER_VARIABLE} or uninstall it."
@@ -45,6 +50,12 @@ def choose_release() -> Release:
         )
     check_unmixed(release)
     return release
+
+
+def _sought(release: Release) -> list[str]:
+    """List the sub-libraries that a release lacks but would take from another, first those that it always looks for."""
+    parts = sorted(release.omitted, key=lambda part: part in _TURNED_OFF)
+    return [part for part in parts if not (release.jit_only and is_configured_as_jit_only() and part in _TURNED_OFF)]
 
 
 def is_configured_as_jit_only() -> bool:

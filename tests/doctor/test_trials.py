@@ -143,6 +143,8 @@ def tried(examine, tmp_path):
             describe(*{gpus!r})
             trials.__path__.append(folder)
             run_trials._run_on = lambda gpu, _, run_on=run_trials._run_on: run_on(gpu, {timeout})
+            if {library is not None}:  # the system may have a full cuDNN
+                os.environ["CUDNN_LIB_CONFIG"] = "GRAPH_JIT_ONLY"
             doctor({library and str(library)!r})
             """,
             folder=tmp_path,

@@ -31,8 +31,9 @@ def main(arguments=None):
     batches = ([{"route": name, "on_any_gpu": options.on_any_gpu}] for name in names)
     with open(options.out or os.devnull, "w") as out:
         for record in supervise(batches, running.run, options.workers, patience=_HUNG):
-            outcome = running.PRESENT if record["outcome"] == outcomes.CRASH else record["outcome"]
-            name, detail = record["case"]["route"], record["findings"][0][2]
+            name, outcome, detail = record["case"]["route"], record["outcome"], record["findings"][0][2]
+            if outcome == outcomes.CRASH:  # cuDNN dies of signals, and an exception in our own code gives a status
+                outcome = running.BROKEN if "exit status" in detail else running.PRESENT
             print(json.dumps({"name": name, "outcome": outcome, "detail": detail}), file=out, flush=True)
             print(f"{name}: {outcome}" + f": {detail}" * bool(detail), flush=True)
             is_broken |= outcome == running.BROKEN

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import signal
 import time
 from unittest import mock
 
@@ -11,6 +12,7 @@ import cudnn_ctypes as c
 import cudnn_py as dnn
 from cudnn_py import _foreign, loader
 from cudnn_py.arrays.dtypes import as_dtype
+from cudnn_py.graph.compile.rewriting import for_cudnn
 from cudnn_py.graph.compile.search import Search
 from cudnn_py.graph.core import contents
 from cudnn_py.runtime import cuda
@@ -106,6 +108,16 @@ class Lab(AttentionChecks, FixedFunctionChecks):
                 raise
             raise ProvokedError(str(error).partition("\n")[0]) from None
 
+    @contextlib.contextmanager
+    def no_hang(self, seconds=20):
+        """Inside this, the process dies if the work takes that long. An endless kernel slows all others on its GPU."""
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(seconds)
+        try:
+            yield
+        finally:
+            signal.alarm(0)
+
     def new_graph(self):
         self._bench = Bench()
         self.g = self._bench.graph
@@ -152,7 +164,7 @@ class Lab(AttentionChecks, FixedFunctionChecks):
 
     def _faulty_engines(self):
         """The engines that the row names for `g`. Those that are precompiled need the full library."""
-        kind, records = contents(self.g)[0].kind, named_engines.read_records()
+        kind, records = for_cudnn(contents(self.g)[0]).kind, named_engines.read_records()
         faulty = self.fault.engines_for(kind, loader.load().version)
         marks = faulty.marks if faulty and "runtime_compilation" not in faulty.marks else ()
         if marks and all(named_engines.is_precompiled(records.get(f"{kind} {mark}")) for mark in marks):

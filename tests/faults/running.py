@@ -41,7 +41,7 @@ def _outcome(fault):
     except Exception as error:
         if not why_no_gpu() and context_is_broken():
             return PRESENT, "it broke the CUDA context"
-        if isinstance(error, dnn.OutOfMemoryError | dnn.TooLargeError):
+        if isinstance(error, dnn.OutOfMemoryError):
             return NOT_RUN, "it needs more of the GPU's memory"
         if isinstance(error, dnn.NotSupportedError):
             if "JIT-only" in str(error):

@@ -14,7 +14,7 @@ from cudnn_py.graph.evaluation.evaluator import Evaluator, converted
 from tests.fuzz.graphs.drawing import FAMILIES, Drawing
 from tests.graph import cases, wrong_fusions
 from tests.graph.bench import Bench
-from tests.helpers import captured
+from tests.helpers import captured, put
 
 gpu = pytest.mark.gpu
 
@@ -63,6 +63,22 @@ def test_a_wrong_term_shows_beside_a_long_sum(inner):
     indices = np.indices(product.shape)[0] / 8
     assert not expected.why_wrong(product + biases + indices)
     assert expected.why_wrong(product + biases) and expected.why_wrong(product + np.roll(biases, 1) + indices)
+
+
+@pytest.mark.parametrize("length", [2, 3, 4])
+def test_a_short_mask_takes_both_branches(length):
+    g = dnn.Graph()
+    x, mask = g.input("x", dnn.TensorSpec((length, 8), "float32")), g.input("mask", dnn.TensorSpec((length, 1), "bool"))
+    g.output("y", g.pointwise("binary_select", x, 0.5, mask))
+    assert set(trial_data.choose(*contents(g)).inputs[1].period) == {False, True}
+
+
+@gpu
+def test_attention_is_right_on_data_that_was_declared_as_misaligned():
+    g, values = dnn.Graph(), np.random.default_rng(0).standard_normal((3, 2, 4, 64, 64)).astype("float16")
+    g.output("y", g.attention(*(g.input(name, values[0], alignment=2) for name in "qkv")), dtype="float16")
+    found = g.build()(*(put(x, "misaligned") for x in values)).numpy()
+    assert dnn.reference.relative_error(found, dnn.reference.scaled_dot_product_attention(*values).y) < 5e-3
 
 
 def test_a_length_that_only_a_comparison_reads_is_tried_in_full():

@@ -122,6 +122,8 @@ def faults_met(graph):
     [
         ("convolution_and_broadcast", "convolution-fused-layouts"),
         ("mixed_orders-convolution", "convolution-fused-layouts"),
+        ("narrow_groups", "convolution-fused-groups"),
+        ("pointwise_before_channels_first", "convolution-fused-input"),
         ("fp8_matmul", "matmul-fp8-constants"),
         ("float32_matmul", "matmul-narrowed-result"),
     ],
@@ -143,6 +145,7 @@ def test_a_convolution_keeps_its_engines_beside_whole_rows_and_columns(shape):
     ("name", "fault"),
     [
         ("pointwise_before_resample", "resample-fused-input"),
+        ("product_after_a_norm", "norm-fused-product"),
         ("add_after_norm_backward", "norm-backward-fused"),
         ("attention_backward_with_a_mask-(2,1,64,1)-bool", "sdpa-byte-mask"),
     ],

@@ -62,6 +62,38 @@ def convolution_and_broadcast(b, g, result, x_shape, w_shape, shape):
 
 
 @fusion()
+def narrow_groups(b, g):
+    (dy, dys), (w, ws) = (b.normal(shape, "float32", LAST) for shape in ((3, 32, 6, 5), (32, 4, 1, 1)))
+    dxs = np.einsum("ngkhw,gkc->ngchw", dys.reshape(3, 2, 16, 6, 5), ws.reshape(2, 16, 4)).reshape(3, 8, 6, 5)
+    b.options = {"allow_tf32": True}
+    b.expect(g.convolution_backward_data(dy, w, dxs.shape) * 3, dxs * 3, "float16")
+
+
+@fusion(("y",), ("dx",))
+def pointwise_before_channels_first(b, g, result):
+    (x, xs), (w, ws) = b.normal((3, 32, 6, 5)), b.normal((32, 32, 1, 1))
+    x = g.pointwise("neg", x, dtype="float16")
+    y = g.convolution(x, w) if result == "y" else g.convolution_backward_data(x, w, x.shape)
+    expect(b, y, np.einsum("nchw,kc->nkhw" if result == "y" else "nkhw,kc->nchw", -xs, ws[..., 0, 0]))
+
+
+@fusion()
+def product_after_a_norm(b, g):
+    (x, xs), (other, others), (scale, scales) = (b.normal((*rows, 1024)) for rows in ((2, 6), (2, 6), (1, 1)))
+    ys = oracles.norm(xs, scales, 0, xs, (2,), True, 1e-5)[0]
+    b.expect(other * g.norm("layer", x, scale), others * ys, "float16")
+
+
+@fusion()
+def sum_of_a_masked_operand_in_another_order(b, g):
+    (x, xs), (w, ws) = b.normal((3, 24, 16)), b.normal((3, 16, 16))
+    mask, masks = b.given([[[0]], [[1]], [[1]]], "bool")
+    other, others = b.given(b.rng.standard_normal((3, 1, 16)), "float32", (1, 3, 3))
+    total = g.reduce("add", g.pointwise("binary_select", x @ w + other, 0.5, mask), (0, 1, 2))
+    expect(b, total, np.where(masks, xs @ ws + others, 0.5).sum(keepdims=True))
+
+
+@fusion()
 def int8_convolution(b, g):
     b.expect(*convolved(b, g, "y", (2, 16, 6, 8), (16, 16, 3, 3), "int8", compute_dtype="int32"))
 

@@ -15,6 +15,7 @@ from .installs import GRAPH, WHEEL_FOLDER, Install
 
 ROOT = Path(__file__).parents[2]
 RELEASES = "CUDNN_PY_TEST_RELEASES"
+_CHOOSING = ("CUDNN_LIB_CONFIG", "CUDNN_PY_LIBRARY", "LD_PRELOAD")
 
 
 @pytest.fixture(scope="session")
@@ -60,7 +61,7 @@ def run():
     """Run code after `child.py` in a fresh process, which must exit cleanly; return what it reported."""
 
     def run(code, linker_path=None, **paths):
-        env = {name: value for name, value in os.environ.items() if name != "CUDNN_PY_LIBRARY"}
+        env = {name: value for name, value in os.environ.items() if name not in _CHOOSING}
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), str(ROOT / "bindings"), env.get("PYTHONPATH")]))
         if linker_path:
             env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [str(linker_path), env.get("LD_LIBRARY_PATH")]))

@@ -1,5 +1,7 @@
 """A JIT-only cuDNN loads, says what it lacks, and is kept apart from any full one."""
 
+from pathlib import Path
+
 from cudnn_py.loader import search
 
 from .installs import GRAPH, MAIN, cudnn_files
@@ -10,6 +12,7 @@ ENGINES = "libcudnn_engines_runtime_compiled.so.9"
 def test_it_loads_without_cublas_and_refuses_what_it_lacks_before_the_call(run, jit):
     (outcome,) = run(
         """
+        linux.LINKER_CACHE, names.system_folders = os.devnull, tuple  # the system may have a full one
         os.environ["CUDNN_PY_LIBRARY"] = folder
         import cudnn_ctypes
         from cudnn_py import NotSupportedError, _foreign, raw
@@ -78,3 +81,19 @@ def test_it_may_not_take_the_files_that_it_lacks_from_another(run, jit, ours):
     assert f"would load {ours.folder}" in on_path.error and cudnn_files(on_path) == set()
     (loaded,) = run("ctypes.CDLL(main); attempt(folder)", main=ours.main, folder=jit.folder)
     assert f"has already loaded {ours.main}" in loaded.error
+
+
+def test_its_variable_keeps_it_apart_from_a_full_one_whose_engines_it_then_leaves_alone(run, jit, ours, tmp_path):
+    older = ours.link(tmp_path / "older", without=["libcudnn_engines_tensor_ir.so.9"])
+    refused, configured = run(
+        """
+        attempt(folder)
+        os.environ["CUDNN_LIB_CONFIG"] = "GRAPH_JIT_ONLY"
+        load().cdll.cudnnCreate(ctypes.byref(ctypes.c_void_p()))
+        report()
+        """,
+        folder=jit.folder,
+        linker_path=older,
+    )
+    assert "CUDNN_LIB_CONFIG to GRAPH_JIT_ONLY" in refused.error
+    assert {Path(path).parent for path in cudnn_files(configured)} == {jit.folder}

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from cudnn_py import loader
 from cudnn_py.arrays.dtypes import FLOAT32
 from cudnn_py.arrays.spec import TensorSpec
+from cudnn_py.arrays.view import ALIGNMENT
 from cudnn_py.graph.structure import Node, Structure
+from cudnn_py.runtime import faults
 
 
 class _Attention(NamedTuple):
@@ -117,6 +120,17 @@ _WITH_DIRTY_PADDING: dict[str, Callable[[_Attention], bool]] = {
     "sdpa-padding": lambda a: not (a.is_fp8 or a.is_paged or (a.has_ragged_q and a.has_ragged_k)),
     "sdpa-page-tails": lambda a: a.is_paged and not a.is_fp8,
 }
+
+
+def with_sound_alignment(graph: Structure) -> Structure:
+    """Ask for full alignment of attention's data, since its engines accept less and then misread it."""
+    if not graph.is_attention or not faults.applies("sdpa-misaligned", loader.load().version):
+        return graph
+    tensors = (
+        tensor if tensor.spec.dtype.kind == "i" or tensor.spec.size == 1 else tensor._replace(alignment=ALIGNMENT)
+        for tensor in graph.tensors
+    )
+    return graph._replace(tensors=tuple(tensors))
 
 
 def faults_met(graph: Structure, dirty_padding: bool) -> list[str]:

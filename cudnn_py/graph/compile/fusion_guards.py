@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from cudnn_py.arrays.dtypes import FLOAT32
 from cudnn_py.arrays.spec import TensorSpec, image_order
+from cudnn_py.arrays.view import ALIGNMENT
 from cudnn_py.graph.structure import Node, Structure, TensorEntry
 
 
@@ -34,6 +35,31 @@ def _after_convolution(graph: Structure, node: Node) -> bool:
     return any(not _is_channels_last(spec) or len({spec.shape[axis] == 1 for axis in merged}) > 1 for spec in specs)
 
 
+def _before_convolution(graph: Structure, node: Node) -> bool:
+    pair = graph.operands(node)[:2] if graph.kind == f"fused {node.kind}" and "convolution" in node.kind else []
+    return any(t.role == "virtual" for t in pair) and not all(_is_channels_last(t.spec) for t in pair)
+
+
+def _narrow_groups(graph: Structure, node: Node) -> bool:
+    """The engines check a group's alignment in the type of the operands, but not in those of the other tensors."""
+    if graph.kind != f"fused {node.kind}" or node.kind not in ("convolution_forward", "convolution_backward_data"):
+        return False
+    data, w = graph.operands(node)[:2]
+    result = graph.results(node)[0].spec
+    groups = (data.spec if node.kind.endswith("forward") else result).shape[1] // w.spec.shape[1]
+    specs = [tensor.spec for tensor in _in_memory_after(graph, node) if tensor.spec.shape[1:2] != (1,)]
+    widths = [spec.dtype.itemsize for spec in specs if spec.dtype.itemsize < data.spec.dtype.itemsize]
+    return groups > 1 and any(result.shape[1] // groups * width % ALIGNMENT for width in widths)
+
+
+def _norm_times_rows(graph: Structure, node: Node) -> bool:
+    if node.kind != "norm_forward" or node.mode not in ("layer", "rms"):
+        return False
+    size = graph.results(node)[0].spec.size
+    others = (tensor for later in graph.after(node) if later.mode == "mul" for tensor in graph.operands(later))
+    return size > graph.operands(node)[1].spec.size and any(t.role == "input" and t.spec.size == size for t in others)
+
+
 def _fp8_with_constants(graph: Structure, node: Node) -> bool:
     if (graph.kind, node.kind) != ("fused matmul", "matmul"):
         return False
@@ -47,12 +73,15 @@ def _narrowed_result(graph: Structure, node: Node) -> bool:
 
 
 CONDITIONS: dict[str, Callable[[Structure, Node], bool]] = {
+    "convolution-fused-groups": _narrow_groups,
+    "convolution-fused-input": _before_convolution,
     "convolution-fused-layouts": _after_convolution,
     "matmul-fp8-constants": _fp8_with_constants,
     "matmul-narrowed-result": _narrowed_result,
     "norm-backward-fused": lambda graph, node: (
         node.kind == "norm_backward" and node.mode in ("layer", "rms") and graph.results(node)[0].role == "virtual"
     ),
+    "norm-fused-product": _norm_times_rows,
     "resample-fused-input": lambda graph, node: (
         node.kind.startswith("resample") and graph.operands(node)[0].role != "input"
     ),

@@ -37,14 +37,14 @@ def _stream(device: int) -> int:
 
 
 class _Guarded:
-    """Blank memory on the GPU, with a band before and after it."""
+    """Blank memory on the GPU, with a band before and after it. It is no better aligned than it must be."""
 
-    def __init__(self, size: int, device: int) -> None:
-        self.size, self._stream = size, _stream(device)
-        self.block = Memory(size + 2 * _BAND, device, self._stream)
-        self.address = self.block.pointer + _BAND
+    def __init__(self, size: int, device: int, alignment: int = ALIGNMENT) -> None:
+        self.size, self._stream, start = size, _stream(device), _BAND + alignment % ALIGNMENT
+        self.block = Memory(start + size + _BAND, device, self._stream)
+        self.address = self.block.pointer + start
         with in_use([self.block], self._stream):
-            cuda.call("cuMemsetD8Async", self.block.pointer, _BLANK, size + 2 * _BAND, self._stream)
+            cuda.call("cuMemsetD8Async", self.block.pointer, _BLANK, start + size + _BAND, self._stream)
 
     def repeat(self, period: Array) -> None:
         done = min(period.nbytes, self.size)
@@ -90,7 +90,7 @@ class Trial:
         }
         record_launch(recorder := Recorder(device), graph, self._scalars, kernel, regions)
         try:
-            arrays = {index: _Guarded(byte_range(tensor.spec)[1], device) for index, tensor in tensors.items()}
+            arrays = {index: _Guarded(byte_range(t.spec)[1], device, t.alignment) for index, t in tensors.items()}
             workspace = _Guarded(recorder.program.workspace_size, device)
         except OutOfMemoryError as error:
             raise NoRoomError(str(error)) from None

@@ -126,6 +126,8 @@ def _inputs(graph: Structure, numbers: Array) -> dict[int, Repeating]:
             choices = {"b": [0, 1, 1], "u": range(4), "i": range(-3, 4) if spec.dtype.itemsize == 1 else range(4)}
             count = min(byte_range(spec)[1] // spec.dtype.itemsize, _PERIOD)
             period = generator.choice(np.asarray(choices.get(spec.dtype.kind, numbers * scales.get(index, 1))), count)
+            if spec.dtype.kind == "b":  # even a short mask takes both branches
+                period[:2] = [1, 0][:count]
             # A lone number is mostly a scale, and an engine may count on that being positive.
             inputs[index] = Repeating(spec, fixed.get(index, abs(period) if spec.size == 1 else period))
     return inputs

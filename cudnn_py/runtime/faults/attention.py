@@ -108,8 +108,9 @@ def _(lab: Lab) -> None:
 def _(lab: Lab) -> None:
     case = lab.attention(keys=1, bias=(2, 4, 40, 1))
     case.arrays["bias"][:, :, ::3] = -lab.np.inf
-    lab.check_attention(case, ("q", "k", "v", "bias"), cancelling=("q", "k", "bias"))
-    lab.check_attention(lab.attention(keys=1, mask=(2, 4, 40, 1)), "qkv", cancelling=("q", "k"))
+    with lab.also_unguarded("sdpa-low-scores"):
+        lab.check_attention(case, ("q", "k", "v", "bias"), cancelling=("q", "k", "bias"))
+        lab.check_attention(lab.attention(keys=1, mask=(2, 4, 40, 1)), "qkv", cancelling=("q", "k"))
 
 
 @row(
@@ -143,7 +144,7 @@ def _(lab: Lab) -> None:
     name="sdpa-misaligned",
     condition="fused attention on data that is not aligned to 16 bytes",
     effect="it succeeds with wrong values",
-    route="Every array's address is checked when it is bound, and a misaligned one is copied",
+    route="Graph and the operations copy a misaligned array, whatever alignment its input was declared with",
 )
 def _(lab: Lab) -> None:
     values = lab.normal((3, 2, 4, 64, 64))
@@ -220,7 +221,7 @@ def _(lab: Lab) -> None:
 @row(
     name="sdpa-softcap-bias-gradient",
     condition="fused attention backward with a soft cap and the gradient of a bias",
-    effect="the gradient of q is wrong",
+    effect="the gradient of q or of the bias is wrong",
     route="ScaledDotProductAttention takes its unfused route",
     evidence=ON_H100,
 )

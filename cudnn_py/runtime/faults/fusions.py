@@ -1,6 +1,6 @@
 """The faults of fusions that can crash, which the check in `Graph.build` would not survive."""
 
-from cudnn_py.runtime.faults.fault import Engines, Lab, row
+from cudnn_py.runtime.faults.fault import ON_H100, Engines, Lab, row
 
 _FORWARD, _DATA, _FILTER = "convolution_forward", "convolution_backward_data", "convolution_backward_filter"
 _LAST = "channels_last"
@@ -10,13 +10,47 @@ def _cublaslt(graph: str) -> tuple[Engines, ...]:
     return Engines(graph, (0,), jit_only=False), Engines(graph, (), jit_only=True)
 
 
+def _compiled(*kinds: str) -> tuple[Engines, ...]:
+    return tuple(Engines(f"fused {kind}", ("runtime_compilation",)) for kind in kinds)
+
+
+@row(
+    name="convolution-fused-groups",
+    condition="pointwise nodes after a grouped convolution or its data gradient, with a tensor of a narrower type than "
+    "the operands', in which a group's channels take no multiple of 16 bytes",
+    effect="the kernel faults",
+    route="Graph passes over them. Give that tensor the operands' type",
+    evidence=ON_H100,
+    engines=_compiled(_FORWARD, _DATA),
+)
+def _(lab: Lab) -> None:
+    dy, w = (lab.input(shape, "float32", _LAST) for shape in ((3, 32, 6, 5), (32, 4, 3, 3)))
+    lab.output(lab.g.convolution_backward_data(dy, w, (3, 8, 6, 5), padding=1) * 3, "float16")
+    lab.check_graph(allow_tf32=True)
+
+
+@row(
+    name="convolution-fused-input",
+    condition="pointwise nodes before a convolution or its gradients, unless both operands are channels-last",
+    effect="the kernel never ends",
+    route="Graph passes over them, which leaves none. Use channels-last, or split the graph",
+    evidence=ON_H100,
+    engines=_compiled(_FORWARD, _DATA, _FILTER),
+)
+def _(lab: Lab) -> None:
+    dy, w = lab.g.pointwise("neg", lab.input((3, 32, 6, 5)), dtype="float16"), lab.input((32, 32, 3, 3))
+    lab.output(lab.g.convolution_backward_data(dy, w, (3, 32, 6, 5), padding=1))
+    with lab.no_hang():
+        lab.check_graph()
+
+
 @row(
     name="convolution-fused-layouts",
     condition="pointwise nodes after a convolution, with a tensor in another order than channels-last, or one that "
     "broadcasts along some but not all of the batch and the positions (for a filter, the channels and the taps)",
     effect="the values are wrong, the kernel writes outside its arrays, or it faults",
     route="Graph passes over them, which mostly leaves none. Expand the operand, or split the graph",
-    engines=tuple(Engines(f"fused {kind}", ("runtime_compilation",)) for kind in (_FORWARD, _DATA, _FILTER)),
+    engines=_compiled(_FORWARD, _DATA, _FILTER),
 )
 def _(lab: Lab) -> None:
     x, w, scale = (lab.input(shape, layout=_LAST) for shape in ((2, 8, 6, 8), (8, 8, 1, 1), (2, 8, 1, 1)))
@@ -61,6 +95,19 @@ def _(lab: Lab) -> None:
     dx, *others = lab.g.norm_backward("layer", dy, x, scale, mean=mean, inv_std=inv_std, dtype="float16")
     for result in (dx + other, *others):
         lab.output(result, "float16")
+    lab.check_graph()
+
+
+@row(
+    name="norm-fused-product",
+    condition="a layer or RMS norm whose result is multiplied by an input of the same shape",
+    effect="the kernel faults",
+    route="Graph refuses it; multiply in another graph",
+    evidence=ON_H100,
+)
+def _(lab: Lab) -> None:
+    x, scale, other = (lab.input(shape) for shape in ((2, 6, 1024), (1, 1, 1024), (2, 6, 1024)))
+    lab.output(other * lab.g.norm("layer", x, scale), "float16")
     lab.check_graph()
 
 

@@ -22,6 +22,8 @@ class Drawing:
     def __init__(self, seed, family=None):
         self.random = random.Random(seed)
         self.graph, self.options, self._count = dnn.Graph(), {}, 0
+        self._misaligns = random.Random(f"{seed}/alignment")
+        self._share_misaligned = 0.5 * (self._misaligns.random() < 0.08)
         self.half = self.pick(*_HALVES)
         self.family = family or self.random.choice(_WEIGHTED)
         FAMILIES[self.family](self, self.graph)
@@ -41,8 +43,11 @@ class Drawing:
         return self.random.sample(list(usual), len(usual)) if self.maybe(0.08) else usual
 
     def input(self, shape, dtype=None, order=None):
-        spec = dnn.TensorSpec(shape, dtype or self.half, packed_strides(shape, order))
-        return self.graph.input(self._name("x"), spec)
+        return self._declare(dnn.TensorSpec(shape, dtype or self.half, packed_strides(shape, order)))
+
+    def _declare(self, spec):
+        least = self._misaligns.choice([2, 4, 8]) if self._misaligns.random() < self._share_misaligned else 16
+        return self.graph.input(self._name("x"), spec, alignment=max(least, spec.dtype.itemsize))
 
     def beside(self, x, dtype=None):
         """An input that broadcasts against `x`. Leading axes of size 1 may be left off."""
@@ -51,7 +56,7 @@ class Drawing:
         while len(shape) > 1 and shape[0] == 1 and self.maybe(0.3):
             del shape[0], strides[0]
         dtype = dtype or self.pick(self.half, self.half, "float32")
-        return self.graph.input(self._name("x"), dnn.TensorSpec(shape, dtype, strides))
+        return self._declare(dnn.TensorSpec(shape, dtype, strides))
 
     def output(self, x, dtype=None):
         dtype = dtype or ("bool" if x.dtype == bool else self.pick(self.half, "float32"))

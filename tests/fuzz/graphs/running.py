@@ -41,7 +41,8 @@ def verdict(graph, plan):
     """Launch the plan between guard bands, and give the outcome with its cause."""
     structure, scalars = contents(graph)
     inputs = random_inputs(structure)
-    arrays = [Guarded(structure.tensors[index].spec, values) for index, values in inputs.items()]
+    given = ((structure.tensors[index], values) for index, values in inputs.items())
+    arrays = [Guarded(t.spec, values, t.alignment % 16 // t.spec.dtype.itemsize) for t, values in given]
     workspace = Guarded(dnn.TensorSpec((max(plan.workspace_size, 16),), "uint8"))
     results = plan(*arrays, workspace=workspace)
     try:
