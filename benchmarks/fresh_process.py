@@ -58,7 +58,8 @@ def time_build(name: str, check: str) -> dict[str, float]:
         x = given("x", 64, 256, 64, 64, strides=(2**20, 1, 2**14, 256))
         y = g.convolution(x, given("w", 256, 256, 3, 3, strides=(2304, 1, 768, 256)), padding=1) * 0.5
     else:
-        y = g.attention(*(given(name, 16, 16, 2048, 128) for name in "qkv"))
+        q, k, v = (given(name, 16, 16, 2048, 128) for name in "qkv")
+        y = g.attention(q, k, v)
     g.output("y", y, dtype="float16")
     dnn.Softmax()(dnn.asarray([[1, 2]], "float32")).numpy()
 
