@@ -263,6 +263,7 @@ def test_a_trial_does_not_spoil_a_capture(trials, blocking):
 
 # Some engine is right on these, and on 9.19 it is not always the first.
 _HAVE_A_RIGHT_ENGINE = ("int8_convolution", "fp8_matmul", "mixed_orders-matmul", "mixed_orders-pointwise")
+_HAVE_A_RIGHT_ENGINE += ("input_before_a_norm-add", "input_before_a_norm-multiply")
 
 
 @gpu

@@ -145,7 +145,7 @@ def test_a_convolution_keeps_its_engines_beside_whole_rows_and_columns(shape):
     ("name", "fault"),
     [
         ("pointwise_before_resample", "resample-fused-input"),
-        ("product_after_a_norm", "norm-fused-product"),
+        ("input_before_a_norm-subtract", "norm-fused-order"),
         ("add_after_norm_backward", "norm-backward-fused"),
         ("attention_backward_with_a_mask-(2,1,64,1)-bool", "sdpa-byte-mask"),
     ],

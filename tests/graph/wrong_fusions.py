@@ -77,11 +77,11 @@ def pointwise_before_channels_first(b, g, result):
     expect(b, y, np.einsum("nchw,kc->nkhw" if result == "y" else "nkhw,kc->nchw", -xs, ws[..., 0, 0]))
 
 
-@fusion()
-def product_after_a_norm(b, g):
+@fusion(("add",), ("multiply",), ("subtract",))
+def input_before_a_norm(b, g, name):
     (x, xs), (other, others), (scale, scales) = (b.normal((*rows, 1024)) for rows in ((2, 6), (2, 6), (1, 1)))
     ys = oracles.norm(xs, scales, 0, xs, (2,), True, 1e-5)[0]
-    b.expect(other * g.norm("layer", x, scale), others * ys, "float16")
+    b.expect(g.pointwise(name[:3], other, g.norm("layer", x, scale)), getattr(np, name)(others, ys), "float16")
 
 
 @fusion()

@@ -52,12 +52,12 @@ def _narrow_groups(graph: Structure, node: Node) -> bool:
     return groups > 1 and any(result.shape[1] // groups * width % ALIGNMENT for width in widths)
 
 
-def _norm_times_rows(graph: Structure, node: Node) -> bool:
+def led_by_an_input(graph: Structure, node: Node) -> list[Node]:
+    """If the node is a layer or RMS norm, list the nodes after it whose first operand is an input of its size."""
     if node.kind != "norm_forward" or node.mode not in ("layer", "rms"):
-        return False
-    size = graph.results(node)[0].spec.size
-    others = (tensor for later in graph.after(node) if later.mode == "mul" for tensor in graph.operands(later))
-    return size > graph.operands(node)[1].spec.size and any(t.role == "input" and t.spec.size == size for t in others)
+        return []
+    firsts = ((later, graph.operands(later)[0]) for later in graph.after(node))
+    return [later for later, t in firsts if t.role == "input" and t.spec.size == graph.results(node)[0].spec.size]
 
 
 def _fp8_with_constants(graph: Structure, node: Node) -> bool:
@@ -81,7 +81,7 @@ CONDITIONS: dict[str, Callable[[Structure, Node], bool]] = {
     "norm-backward-fused": lambda graph, node: (
         node.kind == "norm_backward" and node.mode in ("layer", "rms") and graph.results(node)[0].role == "virtual"
     ),
-    "norm-fused-product": _norm_times_rows,
+    "norm-fused-order": lambda graph, node: bool(led_by_an_input(graph, node)),
     "resample-fused-input": lambda graph, node: (
         node.kind.startswith("resample") and graph.operands(node)[0].role != "input"
     ),

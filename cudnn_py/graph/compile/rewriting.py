@@ -6,14 +6,16 @@ import math
 from collections import Counter
 
 from cudnn_py.arrays.spec import TensorSpec, byte_range, packed, same_layout
+from cudnn_py.graph.compile.fusion_guards import led_by_an_input
 from cudnn_py.graph.compile.merging import merge_axes
 from cudnn_py.graph.structure import Node, Structure, axis_order, with_rank
 
 _MATRIX_RANK = 3  # a matmul and gen_index need a batch axis
+_COMMUTATIVE = ("add", "mul", "min", "max", "cmp_eq", "cmp_neq")
 
 
 def for_cudnn(graph: Structure) -> Structure:
-    return merge_axes(merge_rows(align_ranks(fold_views(graph))))
+    return merge_axes(merge_rows(align_ranks(put_norms_first(fold_views(graph)))))
 
 
 def fold_views(graph: Structure) -> Structure:
@@ -40,6 +42,18 @@ def fold_views(graph: Structure) -> Structure:
                 continue
         nodes.append(moved)
     return Structure(tuple(tensors), tuple(nodes))
+
+
+def put_norms_first(graph: Structure) -> Structure:
+    """Swap the operands of a node with the fault "norm-fused-order", where their order does not matter."""
+    faulty = [later for node in graph.of_kind("norm_forward") for later in led_by_an_input(graph, node)]
+
+    def swapped(node: Node) -> Node:
+        (port, first), (other_port, second) = node.reads
+        return node._replace(reads=((port, second), (other_port, first)))
+
+    nodes = (swapped(node) if node in faulty and node.mode in _COMMUTATIVE else node for node in graph.nodes)
+    return graph._replace(nodes=tuple(nodes)) if faulty else graph
 
 
 def align_ranks(graph: Structure) -> Structure:

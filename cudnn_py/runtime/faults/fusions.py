@@ -99,15 +99,15 @@ def _(lab: Lab) -> None:
 
 
 @row(
-    name="norm-fused-product",
-    condition="a layer or RMS norm whose result is multiplied by an input of the same shape",
+    name="norm-fused-order",
+    condition="a pointwise node after a layer or RMS norm, whose first operand is an input of the norm's shape",
     effect="the kernel faults",
-    route="Graph refuses it; multiply in another graph",
-    evidence=ON_H100,
+    route="Graph swaps the operands of add, mul, min and max, and refuses the others. Put the norm's result first",
+    evidence="measured on an H100 and an H200 with 9.19.0",
 )
 def _(lab: Lab) -> None:
     x, scale, other = (lab.input(shape) for shape in ((2, 6, 1024), (1, 1, 1024), (2, 6, 1024)))
-    lab.output(other * lab.g.norm("layer", x, scale), "float16")
+    lab.output(other - lab.g.norm("layer", x, scale), "float16")
     lab.check_graph()
 
 
