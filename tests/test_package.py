@@ -25,7 +25,7 @@ def test_importing_loads_nothing_heavy():
         print([name for name in heavy if name in sys.modules])
         print([line for line in open("/proc/self/maps") if "libcudnn" in line or "libcuda." in line])
     """
-    assert run_python(script=script).split() == ["[]", "[]"]
+    assert run_python(script=script, LD_PRELOAD="").split() == ["[]", "[]"]
 
 
 def test_every_public_name_loads_on_its_own_and_only_when_used():

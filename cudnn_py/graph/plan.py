@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import keyword
 from collections.abc import Mapping, Sequence
@@ -11,11 +12,11 @@ from typing import Any, Self
 from cudnn_py import _checks
 from cudnn_py._core.arguments import Group, Parameters
 from cudnn_py._core.plan import Plan, Signature
-from cudnn_py.errors import BadParamError
+from cudnn_py.errors import BadParamError, CudnnError
 from cudnn_py.graph import files
 from cudnn_py.graph.cache import saved_kernel
-from cudnn_py.graph.compile.attention_guards import with_sound_alignment
 from cudnn_py.graph.compile.compiler import compile_graph, planning
+from cudnn_py.graph.compile.guards import with_sound_alignment
 from cudnn_py.graph.compile.kernel import Kernel
 from cudnn_py.graph.compile.search import Search
 from cudnn_py.graph.engines import Engine, Filters
@@ -45,7 +46,6 @@ class GraphPlan(Plan):
         kernel: Kernel | None = None,
         autotune: bool = False,
     ) -> None:
-        graph = with_sound_alignment(graph)
         self._graph, self._scalars, self._order, self._filters = graph, scalars, tuple(outputs), filters
         self._inputs = {t.name: t for t in graph.tensors if t.role == "input"}
         self._outputs = {graph.tensors[index].name: graph.tensors[index] for index in outputs}
@@ -62,7 +62,9 @@ class GraphPlan(Plan):
         self._kernel = kernel or compile_graph(graph, scalars, default_handle(device), filters, autotune)
         self.engine: Engine = self._kernel.engine
         written = dict(zip(self._out.names, self._outputs.values(), strict=True))
-        tensors = {**self._inputs, **written}
+        declared = {**self._inputs, **written}
+        sound = {t.name: t for t in with_sound_alignment(graph, self.engine).tensors if t.role == "input"}
+        tensors = {**sound, **written}
         signature = Signature(
             {name: tensor.spec for name, tensor in self._inputs.items()},
             {name: tensor.spec for name, tensor in written.items()},
@@ -74,6 +76,10 @@ class GraphPlan(Plan):
         record = functools.partial(record_staged, graph, scalars, self._kernel, tensors)
         parameters = Parameters(tuple(self._inputs), len(self._inputs), groups=(self._out,))
         super().__init__("Graph", f"engine {self.engine.index}", device, signature, record, parameters=parameters)
+        if tensors != declared:  # the copies that the caller cannot foresee
+            layouts = tuple((name, tensor.spec, tensor.alignment) for name, tensor in declared.items())
+            with contextlib.suppress(CudnnError):  # some arrays cannot be copied, and a call on those says so
+                self.workspace_size = self._program(layouts, {}).workspace_size
 
     def _package(self, parts: Mapping[str, Any]) -> Any:
         return self._out.unflatten(parts)

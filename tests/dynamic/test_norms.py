@@ -83,6 +83,7 @@ def images(kind, batch, height, **options):
         ("group", "packed", "rows"),
     ],
 )
+@pytest.mark.full_library
 def test_a_batch_of_images(tensors, kind, layout, route):
     def make(size, **options):
         return images(kind, size, 4, route=route, **options)
@@ -91,6 +92,7 @@ def test_a_batch_of_images(tensors, kind, layout, route):
     check_series(tensors, make, layout=layout, out=True, **above(256 if route == "fused" else 64))
 
 
+@pytest.mark.full_library
 def test_a_batch_of_images_by_default(tensors):
     check_series(tensors, functools.partial(images, "group", height=4), check_output, dynamic=None)
 
@@ -99,10 +101,12 @@ def test_a_batch_of_images_by_default(tensors):
     ("kind", "check", "dynamic"),
     [("instance", check_both_passes, True), ("group", check_both_passes, True), ("group", check_output, None)],
 )
+@pytest.mark.full_library
 def test_images_that_grow(tensors, kind, check, dynamic):
     check_series(tensors, functools.partial(images, kind, 2), check, dynamic=dynamic)
 
 
+@pytest.mark.full_library
 def test_batch_norm_on_enough_data_for_a_graph(tensors):
     def make(size, **options):
         return BatchNormCase((size, 64, 8, 8), "float16", training=False, activation="relu", **options)
@@ -116,6 +120,7 @@ def test_batch_norm_on_enough_data_for_a_graph(tensors):
     [{}, {"activation": "relu", "residual": True}, {"training": False}, {"training": False, "activation": "relu"}],
     ids=str,
 )
+@pytest.mark.full_library
 def test_batch_norm(tensors, options, layout):
     def make(size, dynamic):
         return BatchNormCase((size, 8, 2, 2), "float16", dynamic=dynamic, **options)

@@ -30,6 +30,10 @@ class AttentionChecks:
         """Inside this, the engines get the bias in its own shape."""
         return mock.patch.object(fused, "_score_terms", lambda recorder, inputs, *_: [inputs.bias])
 
+    def row_terms_as_given(self):
+        """Inside this, a bias that is the same for all keys reaches the engines, and is not put into the lse."""
+        return mock.patch.object(fused, "_row_terms", lambda terms: [])
+
     def plan_attention(self, case):
         """Plan forward and backward for a described GPU."""
         case.op.plan_forward(**case.arrays, **case.values, device=describe("H200")).plan_backward()

@@ -20,7 +20,7 @@ from tests import helpers
 from tests.faults import named_engines
 from tests.faults.attention import AttentionChecks
 from tests.faults.fixed_function import FixedFunctionChecks
-from tests.faults.provoked import ProvokedError
+from tests.faults.provoked import NotRunError, ProvokedError
 from tests.graph.bench import Bench
 from tests.graph.described import describe
 
@@ -58,6 +58,10 @@ class Lab(AttentionChecks, FixedFunctionChecks):
     def require_full_library(self):
         if loader.load().jit_only:
             raise dnn.NotSupportedError(_foreign.needs_full_library("this reproducer"))
+
+    def require_jit_only(self):
+        if not loader.load().jit_only:
+            raise NotRunError("it needs the library without precompiled engines")
 
     def normal(self, shape, dtype="float16", scale=1.0):
         """Random values on the host."""
@@ -109,7 +113,7 @@ class Lab(AttentionChecks, FixedFunctionChecks):
             raise ProvokedError(str(error).partition("\n")[0]) from None
 
     @contextlib.contextmanager
-    def no_hang(self, seconds=20):
+    def no_hang(self, seconds=15):
         """Inside this, the process dies if the work takes that long. An endless kernel slows all others on its GPU."""
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(seconds)
@@ -122,10 +126,10 @@ class Lab(AttentionChecks, FixedFunctionChecks):
         self._bench = Bench()
         self.g = self._bench.graph
 
-    def input(self, shape_or_values, dtype="float16", layout="packed"):
+    def input(self, shape_or_values, dtype="float16", layout="packed", alignment=16):
         """Add an input to `g`. A tuple is a shape, and gives it normal values."""
         add = self._bench.normal if isinstance(shape_or_values, tuple) else self._bench.given
-        return add(shape_or_values, dtype, layout)[0]
+        return add(shape_or_values, dtype, layout, alignment)[0]
 
     def output(self, tensor, dtype=None, **options):
         return self.g.output(f"y{len(self.g._outputs)}", tensor, dtype=dtype, **options)

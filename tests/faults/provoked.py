@@ -1,10 +1,14 @@
-"""How a reproducer says that it has met its fault."""
+"""How a reproducer says that it has met its fault, or cannot look for it."""
 
 import contextlib
 
 
 class ProvokedError(Exception):
     """cuDNN has shown the fault."""
+
+
+class NotRunError(Exception):
+    """The reproducer needs something that is not here."""
 
 
 @contextlib.contextmanager

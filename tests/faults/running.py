@@ -8,7 +8,7 @@ from cudnn_py import loader
 from cudnn_py.runtime import cuda, faults
 from cudnn_py.runtime.faults.fault import ROWS, Fault
 from tests.faults.lab import Lab
-from tests.faults.provoked import ProvokedError
+from tests.faults.provoked import NotRunError, ProvokedError
 from tests.faults.test_table import span
 from tests.fuzz.running import context_is_broken
 from tests.helpers import why_no_gpu
@@ -38,6 +38,8 @@ def _outcome(fault):
             ROWS[fault](lab)
     except ProvokedError as error:
         return PRESENT, str(error)
+    except NotRunError as error:
+        return NOT_RUN, str(error)
     except Exception as error:
         if not why_no_gpu() and context_is_broken():
             return PRESENT, "it broke the CUDA context"

@@ -30,6 +30,7 @@ def engines(own):
 
 def row(fault):
     versions = span(fault.versions) + (f", but not {dotted(fault.spared)}" if fault.spared else "")
+    versions += ", but not from {} on {}".format(*map(dotted, fault.mended)) if fault.mended else ""
     where = (
         f"`{fault.name}`",
         versions,
@@ -58,6 +59,10 @@ def test_names_are_unique():
         ("convolution-3d-half", (9, 14, 7), None, True),
         ("matmul-tf32", (9, 19, 0), (7, 5), False),
         ("matmul-tf32", (9, 19, 0), (12, 0), True),
+        ("sdpa-no-keys", (9, 26, 1), (9, 0), True),
+        ("sdpa-no-keys", (9, 27, 0), (9, 0), False),
+        ("sdpa-no-keys", (9, 27, 0), (10, 0), True),
+        ("sdpa-no-keys", (9, 27, 0), None, True),
         ("sdpa-low-scores", (9, 99, 0), (8, 6), True),
     ],
 )

@@ -23,6 +23,7 @@ assert main({arguments!r}) == 1
 """
 
 
+@pytest.mark.full_library
 def test_a_short_run_is_clean():
     text = run_python("-m", "tests.fuzz", "--cases", "40", "--workers", "2", "--only", "Softmax", "AffineGrid")
     assert int(next(line for line in text.splitlines() if line.startswith("all ")).split()[2]) >= 20

@@ -14,7 +14,7 @@ from cudnn_py.graph.evaluation.evaluator import Evaluator, converted
 from tests.fuzz.graphs.drawing import FAMILIES, Drawing
 from tests.graph import cases, wrong_fusions
 from tests.graph.bench import Bench
-from tests.helpers import captured, put
+from tests.helpers import captured
 
 gpu = pytest.mark.gpu
 
@@ -74,11 +74,23 @@ def test_a_short_mask_takes_both_branches(length):
 
 
 @gpu
-def test_attention_is_right_on_data_that_was_declared_as_misaligned():
-    g, values = dnn.Graph(), np.random.default_rng(0).standard_normal((3, 2, 4, 64, 64)).astype("float16")
-    g.output("y", g.attention(*(g.input(name, values[0], alignment=2) for name in "qkv")), dtype="float16")
-    found = g.build()(*(put(x, "misaligned") for x in values)).numpy()
-    assert dnn.reference.relative_error(found, dnn.reference.scaled_dot_product_attention(*values).y) < 5e-3
+@pytest.mark.parametrize("kind", ["attention", "convolution", "matmul", "pointwise"])
+def test_inputs_that_were_declared_as_misaligned_are_right_within_the_plans_workspace(kind):
+    b = Bench()
+    layout = "channels_last" if kind == "convolution" else "packed"
+    shapes = ((2, 16, 6, 8), (8, 16, 1, 1)) if kind == "convolution" else [(2, 1, 64, 64)] * 2
+    (x, xs), (w, ws) = (b.normal(shape, layout=layout, alignment=2) for shape in shapes)
+    if kind == "attention":
+        v, vs = b.normal(x.shape, alignment=4)
+        y, ys = b.graph.attention(x, w, v), dnn.reference.scaled_dot_product_attention(xs, ws, vs).y
+    elif kind == "convolution":
+        y, ys = -b.graph.convolution(x, w), -np.einsum("nchw,kc->nkhw", xs, ws[..., 0, 0])
+    else:
+        y, ys = (abs(x @ w), abs(xs @ ws)) if kind == "matmul" else (x * w, xs * ws)
+    b.expect(y, ys, "float16")
+    plan = b.graph.build()
+    workspace = dnn.DeviceArray((max(plan.workspace_size, 16),), "uint8")
+    assert dnn.reference.relative_error(plan(*b.arrays(), workspace=workspace).numpy(), ys) < 5e-3
 
 
 def test_a_length_that_only_a_comparison_reads_is_tried_in_full():

@@ -98,6 +98,7 @@ def double_product():
     return b.graph
 
 
+@pytest.mark.full_library
 def test_cublaslt_alone_is_never_denied(described):
     assert double_product().is_supported(described) is cublaslt_answer()
 
@@ -153,6 +154,7 @@ def record(graph, described, **options):
     return recorder.program
 
 
+@pytest.mark.full_library
 def test_recording_for_a_description_only_asks(described):
     graph = cases.make("attention_backward").graph
     program = record(graph, described)

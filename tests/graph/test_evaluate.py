@@ -151,7 +151,7 @@ def test_it_loads_no_library():
         g.output("y", g.input("x", dnn.TensorSpec((1,), "float32")) * 2)
         print(g.evaluate([4])[0], "libcudnn" in open("/proc/self/maps").read())
     """
-    assert run_python(script=script).split() == ["8.0", "False"]
+    assert run_python(script=script, LD_PRELOAD="").split() == ["8.0", "False"]
 
 
 @pytest.mark.parametrize("family", FAMILIES)

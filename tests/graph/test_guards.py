@@ -23,7 +23,10 @@ def test_max_pool_backward_without_an_index(described, rank, layout):
     b, large, small = Bench(), (2, 8, *[4] * rank), (2, 8, *[2] * rank)
     dy, x, y = b.normal(small, layout="channels_last")[0], *(b.normal(s, layout=layout)[0] for s in (large, small))
     b.expect(b.graph.resample_backward("max", dy, large, 2, x=x, y=y), None, "float16")
-    refused(b, described, "max-pool-backward-no-index")
+    if loader.load().version < (9, 27):
+        refused(b, described, "max-pool-backward-no-index")
+    else:
+        assert b.graph.is_supported(described) is False
 
 
 @pytest.mark.parametrize("mode", ["max", "avg"])
@@ -110,6 +113,13 @@ def test_a_whole_mask_of_bytes_in_attention(described, dtype):
         refused(b, described, "sdpa-byte-mask")
     else:
         assert b.graph.engines(described)
+
+
+def test_an_operand_of_the_scores_with_gaps_between_its_keys(described):
+    b = Bench()
+    q, k, v, bias = (b.normal((2, 2, 64, 64), layout=layout)[0] for layout in ("packed", "packed", "packed", "keys"))
+    b.expect(b.graph.attention(q, k, v, lambda scores: scores + bias), None)
+    refused(b, described, "sdpa-strided-operand")
 
 
 def faults_met(graph):

@@ -1,6 +1,8 @@
 """The capacities of the caches in memory, and the count of what CUDA graphs keep alive."""
 
+import gc
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -96,3 +98,16 @@ def test_a_capture_is_counted_once_and_outlasts_clearing():
     dnn.clear_cache()
     after = dnn.cache_info().captured
     assert after.programs == before.programs + 1 and after.kernels > before.kernels
+
+
+def test_a_route_that_refused_keeps_nothing_of_the_caller_alive(described):
+    def call():
+        held, spec = np.zeros(1), dnn.TensorSpec((1, 2, 16, 8), "float16")
+        assert dnn.ScaledDotProductAttention(scale=-1.0).plan(spec, spec, spec, device=described).route == "unfused"
+        return weakref.ref(held)
+
+    gc.disable()
+    try:
+        assert call()() is None
+    finally:
+        gc.enable()

@@ -1,5 +1,6 @@
 """Streams, the memory pool's counter, and arrays that follow a current stream as a framework's do."""
 
+import concurrent.futures
 import contextlib
 import threading
 
@@ -28,12 +29,8 @@ def pool_bytes():
 
 def in_a_thread(function):
     """The result, once the thread has ended."""
-    results = []
-    thread = threading.Thread(target=lambda: results.append(function()))
-    thread.start()
-    thread.join()
-    (result,) = results
-    return result
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()
 
 
 class Kept:

@@ -228,6 +228,7 @@ def test_closing_a_descriptor_that_other_threads_use():
 
 
 @pytest.mark.gpu
+@pytest.mark.full_library
 def test_closing_a_handle_that_other_threads_use():
     x, results = dnn.asarray(VALUES), []
     for _ in range(3):

@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cudnn_py import loader
 from cudnn_py.arrays.dtypes import FLOAT32
 from cudnn_py.arrays.spec import TensorSpec
-from cudnn_py.arrays.view import ALIGNMENT
 from cudnn_py.graph.structure import Node, Structure
-from cudnn_py.runtime import faults
 
 
 class _Attention(NamedTuple):
@@ -29,6 +26,7 @@ class _Attention(NamedTuple):
     has_ragged_k: bool
     biases: list[TensorSpec]
     has_byte_mask: bool
+    has_strided_operand: bool
     keep_probability: float
 
     @property
@@ -55,6 +53,8 @@ def _read(graph: Structure) -> _Attention | None:
     # Forward multiplies the weights by v. Backward multiplies dy, which is an input, by v's transpose.
     v_sizes = [b.spec.shape[3 if is_forward else 2] for a, b, *_ in others if is_forward or a.role == "input"]
     added = (tensor for node in graph.of_kind("pointwise") if node.mode == "add" for tensor in graph.operands(node))
+    pointwise = (node for node in graph.after(scores) if node.kind == "pointwise")
+    beside_scores = (tensor.spec for node in pointwise for tensor in graph.operands(node) if tensor.role == "input")
     return _Attention(
         is_forward=is_forward,
         batch=q.spec.shape[0],
@@ -69,6 +69,7 @@ def _read(graph: Structure) -> _Attention | None:
         has_ragged_k=k.offsets is not None,
         biases=[tensor.spec for tensor in added if tensor.role == "input" and tensor.spec.dtype.kind != "i"],
         has_byte_mask=any(_has_byte_mask(graph, node, is_forward) for node in graph.of_kind("pointwise")),
+        has_strided_operand=any(spec.shape[3] > 1 and spec.strides[3] > 1 for spec in beside_scores),
         keep_probability=next((node.option("probability", 1) for node in graph.of_kind("rng")), 1),
     )
 
@@ -113,6 +114,7 @@ _CONDITIONS: dict[str, Callable[[_Attention], bool]] = {
     "sdpa-lone-row": lambda a: not a.is_forward and a.batch == a.heads == a.queries == 1,
     "sdpa-ragged-ampere": lambda a: a.is_forward and a.is_ragged,
     "sdpa-ragged-head-sizes": lambda a: not a.is_forward and a.is_ragged and loses_keys(a.size, a.v_size),
+    "sdpa-strided-operand": lambda a: a.has_strided_operand,
     "sdpa-wide-values": lambda a: a.is_forward and a.size <= 128 < a.v_size,
 }
 # Ampere's engines, which are free of these, have no FP8.
@@ -120,17 +122,6 @@ _WITH_DIRTY_PADDING: dict[str, Callable[[_Attention], bool]] = {
     "sdpa-padding": lambda a: not (a.is_fp8 or a.is_paged or (a.has_ragged_q and a.has_ragged_k)),
     "sdpa-page-tails": lambda a: a.is_paged and not a.is_fp8,
 }
-
-
-def with_sound_alignment(graph: Structure) -> Structure:
-    """Ask for full alignment of attention's data, since its engines accept less and then misread it."""
-    if not graph.is_attention or not faults.applies("sdpa-misaligned", loader.load().version):
-        return graph
-    tensors = (
-        tensor if tensor.spec.dtype.kind == "i" or tensor.spec.size == 1 else tensor._replace(alignment=ALIGNMENT)
-        for tensor in graph.tensors
-    )
-    return graph._replace(tensors=tuple(tensors))
 
 
 def faults_met(graph: Structure, dirty_padding: bool) -> list[str]:

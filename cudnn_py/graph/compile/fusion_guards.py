@@ -18,7 +18,7 @@ def _in_memory_after(graph: Structure, start: Node) -> list[TensorEntry]:
     ]
 
 
-def _is_channels_last(spec: TensorSpec) -> bool:
+def is_channels_last(spec: TensorSpec) -> bool:
     steps = [spec.strides[axis] for axis in image_order(spec.ndim, True) if spec.shape[axis] > 1 and spec.strides[axis]]
     return steps == sorted(steps, reverse=True)
 
@@ -27,17 +27,17 @@ def _after_convolution(graph: Structure, node: Node) -> bool:
     """The engines see the result as a matrix, with one axis for its rows or columns and the others merged."""
     if graph.kind != f"fused {node.kind}" or not node.kind.startswith("convolution"):
         return False
-    if len(shape := graph.results(node)[0].spec.shape) < 4 or not _is_channels_last(graph.operands(node)[0].spec):
+    if len(shape := graph.results(node)[0].spec.shape) < 4 or not is_channels_last(graph.operands(node)[0].spec):
         return False
     alone = 0 if node.kind.endswith("filter") else 1
     merged = [axis for axis, size in enumerate(shape) if size > 1 and axis != alone]
     specs = [tensor.spec for tensor in _in_memory_after(graph, node) if tensor.spec.ndim == len(shape)]
-    return any(not _is_channels_last(spec) or len({spec.shape[axis] == 1 for axis in merged}) > 1 for spec in specs)
+    return any(not is_channels_last(spec) or len({spec.shape[axis] == 1 for axis in merged}) > 1 for spec in specs)
 
 
 def _before_convolution(graph: Structure, node: Node) -> bool:
     pair = graph.operands(node)[:2] if graph.kind == f"fused {node.kind}" and "convolution" in node.kind else []
-    return any(t.role == "virtual" for t in pair) and not all(_is_channels_last(t.spec) for t in pair)
+    return any(t.role == "virtual" for t in pair) and not all(is_channels_last(t.spec) for t in pair)
 
 
 def _narrow_groups(graph: Structure, node: Node) -> bool:

@@ -8,7 +8,9 @@ from collections.abc import Callable
 from cudnn_py import loader
 from cudnn_py.arrays.dtypes import FLOAT32
 from cudnn_py.arrays.spec import TensorSpec, moving_axes
+from cudnn_py.arrays.view import ALIGNMENT
 from cudnn_py.graph.compile import attention_guards, fusion_guards
+from cudnn_py.graph.engines import Engine
 from cudnn_py.graph.structure import Node, Structure
 from cudnn_py.loader import names
 from cudnn_py.runtime.faults import FAULTS
@@ -41,6 +43,12 @@ def _is_half(graph: Structure, node: Node) -> bool:
 
 def _convolution_3d_half(graph: Structure, node: Node) -> bool:
     return node.kind == "convolution_forward" and _is_3d(graph, node) and _is_half(graph, node)
+
+
+def _lone_channels_first(graph: Structure, node: Node) -> bool:
+    if not graph.kind.startswith("convolution") or not loader.load().jit_only:
+        return False
+    return not all(fusion_guards.is_channels_last(t.spec) for t in graph.operands(node) + graph.results(node))
 
 
 def cublas_version() -> tuple[int, int, int]:
@@ -145,6 +153,7 @@ _ON_NODES: dict[str, Callable[[Structure, Node], bool]] = {
     ),
     "convolution-3d-forward": lambda graph, node: graph.kind == "convolution_forward" and _is_3d(graph, node),
     "convolution-3d-half": _convolution_3d_half,
+    "convolution-channels-first": _lone_channels_first,
     "convolution-cublas": _convolution_on_old_cublas,
     "convolution-minus-infinity": _minus_infinity,
     "convolution-relu-nan": lambda graph, node: graph.kind == "fused convolution_forward" and bool(_relus(graph)),
@@ -164,6 +173,19 @@ _ON_NODES: dict[str, Callable[[Structure, Node], bool]] = {
     "sdpa-9.10": lambda graph, node: node.kind == "matmul" and graph.is_attention,
     **fusion_guards.CONDITIONS,
 }
+
+
+def with_sound_alignment(graph: Structure, engine: Engine) -> Structure:
+    """Raise the inputs' alignment to what the engine needs. One that compiles at run time accepts less than that."""
+    name = "sdpa-misaligned" if graph.is_attention else "graph-misaligned"
+    if "runtime_compilation" not in engine.notes or not FAULTS[name].applies(loader.load().version):
+        return graph
+
+    def is_read_singly(spec: TensorSpec) -> bool:
+        return spec.size == 1 or (graph.is_attention and spec.dtype.kind == "i" and spec.shape[-1] == 1)
+
+    tensors = (own if is_read_singly(own.spec) else own._replace(alignment=ALIGNMENT) for own in graph.tensors)
+    return graph._replace(tensors=tuple(tensors))
 
 
 def faulty_engines(

@@ -16,6 +16,7 @@ from cudnn_py.arrays.spec import byte_range
 from cudnn_py.arrays.view import ALIGNMENT
 from cudnn_py.errors import BadParamError, NotSupportedError, OutOfMemoryError
 from cudnn_py.graph.compile import trial_data
+from cudnn_py.graph.compile.guards import with_sound_alignment
 from cudnn_py.graph.compile.kernel import Kernel, NoRoomError, record_launch
 from cudnn_py.graph.evaluation.matrices import places
 from cudnn_py.graph.evaluation.operands import Array
@@ -83,7 +84,7 @@ class Trial:
 
     def _try(self, kernel: Kernel) -> str | None:
         graph, device = self._graph, self._device
-        tensors = graph.in_memory()
+        tensors = with_sound_alignment(graph, kernel.engine).in_memory()
         regions = {
             index: Region(slot, name=tensor.name, spec=tensor.spec, slot_alignment=ALIGNMENT)
             for slot, (index, tensor) in enumerate(tensors.items(), FIRST_ARRAY)

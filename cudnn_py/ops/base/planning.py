@@ -63,6 +63,7 @@ def _choose(kind: type[_Plan], problem: Problem) -> _Plan:
                 raise
             refusals[route.name] = error
     if plans:
+        refusals.clear()  # their tracebacks hold this frame, and so the caller's arrays, in a cycle
         return timing.fastest(plans, _both_passes)
     if len(set(map(str, refusals.values()))) == 1:
         raise next(iter(refusals.values()))

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from cudnn_py._core.copies import copying, staging
 from cudnn_py._core.recorder import Recorder
 from cudnn_py._core.region import Region
+from cudnn_py._foreign import needs_full_library
 from cudnn_py.arrays.dtypes import FLOAT32
 from cudnn_py.arrays.spec import packed
 from cudnn_py.errors import NotSupportedError
@@ -75,7 +76,8 @@ def over_data(
     is_last, sample = layout.inner == 1, layout.channels * layout.inner
     rows_each = 1 if is_last else layout.channels
     if not (most := min(MAX_ROWS // rows_each, copying.MAX_SPAN // sample)):
-        raise NotSupportedError(f"x has samples of {sample:,} elements, which are too large for this route")
+        reason = f"x has samples of {sample:,} elements, which are too large for this route"
+        raise NotSupportedError(reason if recorder.has_fixed_function else f"{reason}; {needs_full_library('another')}")
     for ((start, count),) in copying.tiles(recorder, (layout.outer, most)):
         shape = (1, count, sample) if is_last else (count, layout.channels, layout.inner)
         with recorder.scope(), Stage(recorder, layout) as stage:

@@ -69,7 +69,7 @@ class Products:
                     self._launch(recorder, target, next(terms), bias, activation)
 
     def _order(self, rank: int) -> tuple[int, ...]:
-        return image_order(rank, self.channels_last)
+        return image_order(rank, self.channels_last or loader.load().jit_only)  # it has no engine for channels first
 
     def _spec(self, shape: Sequence[int], dtype: DType | None = None) -> TensorSpec:
         """Engines tell layouts apart by the strides of size-1 axes too, so they get the textbook ones."""

@@ -230,6 +230,11 @@ def _score_terms(
     return [x if x.shape[2] == extents.steps else _repeated(x, extents.steps) for x in dense]
 
 
+def _row_terms(terms: list[Region]) -> list[Region]:
+    """Those that are the same for all of a row's keys. Ampere's backward takes none, so they go into the lse."""
+    return [term for term in terms if term.shape[3] == 1]
+
+
 def _repeated(row: Region, steps: int) -> Region:
     return row.view((*row.shape[:2], steps, row.shape[3]), (*row.strides[:2], 0, 1))
 
@@ -286,8 +291,7 @@ class _Launch:
         if partial or overhangs or not (queries.is_full and keys.is_full):
             regions["q_lengths"], regions["kv_lengths"] = queries.lengths(), keys.lengths()
         terms = _score_terms(recorder, inputs, dbias, settings.deterministic)
-        # Ampere's backward takes no term that is the same for all of a row's keys, so such terms go into the lse.
-        self.row_terms = [term for term in terms if backward and not dbias and term.shape[3] == 1]
+        self.row_terms = _row_terms(terms) if backward and not dbias else []
         regions |= zip(("bias", "mask"), (term for term in terms if term not in self.row_terms), strict=False)
         if settings.dropout:
             pair = seeding.seed_and_offset(recorder, inputs.seed)

@@ -108,7 +108,7 @@ def _(lab: Lab) -> None:
 def _(lab: Lab) -> None:
     case = lab.attention(keys=1, bias=(2, 4, 40, 1))
     case.arrays["bias"][:, :, ::3] = -lab.np.inf
-    with lab.also_unguarded("sdpa-low-scores"):
+    with lab.also_unguarded("sdpa-low-scores"), lab.row_terms_as_given():
         lab.check_attention(case, ("q", "k", "v", "bias"), cancelling=("q", "k", "bias"))
         lab.check_attention(lab.attention(keys=1, mask=(2, 4, 40, 1)), "qkv", cancelling=("q", "k"))
 
@@ -147,11 +147,23 @@ def _(lab: Lab) -> None:
     route="Graph and the operations copy a misaligned array, whatever alignment its input was declared with",
 )
 def _(lab: Lab) -> None:
-    values = lab.normal((3, 2, 4, 64, 64))
-    lab.output(lab.g.attention(*(lab.g.input(name, values[0], alignment=2) for name in "qkv")))
-    for plan in lab.plans():
-        with lab.no_status():
-            lab.compare(plan(*(lab.put(x, "misaligned") for x in values)), lab.g.evaluate(*values), "float16")
+    lab.output(lab.g.attention(*(lab.input((2, 4, 64, 64), alignment=2) for _ in "qkv")))
+    lab.check_graph()
+
+
+@row(
+    name="sdpa-nan-lse",
+    condition="fused attention with NaN among a query's scores",
+    effect="its lse is -inf in place of NaN, and the gradients of v and the bias may then be infinite",
+    route="None, since that would cost each call a pass. The output and the gradients of q and k are NaN",
+    evidence="measured on an H200 with 9.27.0. It is in the kernel source of 9.25.1 and 9.29.0, but not of 9.24.1",
+    versions=((9, 25), LATER),
+    capabilities=((9, 0), (9, 0)),
+)
+def _(lab: Lab) -> None:
+    case = lab.attention("float16", bias=(2, 4, 40, 72))
+    case.arrays["bias"][1, 2, 3, 4] = lab.np.nan
+    lab.check_attention(case, configurations=1)
 
 
 @row(
@@ -159,7 +171,8 @@ def _(lab: Lab) -> None:
     condition="fused attention on a sequence with a length of 0 among its keys",
     effect="its output, and on some engines its lse, are left as they were",
     route="ScaledDotProductAttention clears its results first, unless every query is known to see a key",
-    evidence=ON_H100,
+    evidence=f"{ON_H100}; 9.27.0 is free of it on an H200",
+    mended=((9, 27), (9, 0)),
 )
 def _(lab: Lab) -> None:
     lab.check_attention(lab.attention(kv_lengths=[0, 7]))
@@ -227,3 +240,17 @@ def _(lab: Lab) -> None:
 )
 def _(lab: Lab) -> None:
     lab.check_attention(lab.attention(softcap=1.5, bias=(1, 4, 40, 72)), ("q", "k", "v", "bias"))
+
+
+@row(
+    name="sdpa-strided-operand",
+    condition="fused attention with a pointwise node on the scores, and an input whose keys are not adjacent in memory",
+    effect="the values are wrong, or the kernel faults",
+    route="Graph refuses it; give that input a stride of 1 along the keys. The operations copy such a bias",
+    evidence="measured on an H200 with 9.27.0",
+)
+def _(lab: Lab) -> None:
+    q, k, v = (lab.input((1, 4, steps, 64)) for steps in (64, 200, 200))
+    bias = lab.input((1, 4, 64, 200), layout=(256, 1, 4, 256))
+    lab.output(lab.g.attention(q, k, v, lambda scores: lab.g.pointwise("binary_select", scores, 0.5, scores >= bias)))
+    lab.check_graph()

@@ -102,6 +102,20 @@ def _(lab: Lab) -> None:
 
 
 @row(
+    name="convolution-channels-first",
+    condition="a lone convolution or one of its gradients on a JIT-only cuDNN, unless all tensors are channels-last",
+    effect="it succeeds with wrong values",
+    route="Graph passes over them, which leaves none. The operations copy to channels-last there",
+    evidence="measured on an H200 with 9.27.0",
+    engines=tuple(Engines(kind, ("runtime_compilation",)) for kind in (_FORWARD, _DATA, _FILTER)),
+)
+def _(lab: Lab) -> None:
+    lab.output(_convolution(lab, _FORWARD, _Shapes((1, 8, 5, 6), (16, 8, 3, 3), padding=1), "float16", "packed"))
+    lab.require_jit_only()
+    lab.check_graph()
+
+
+@row(
     name="convolution-cublas",
     condition="a convolution or its gradients on the engines that call cuBLAS, where that is older than 13.6.1",
     effect="the kernel faults",

@@ -57,6 +57,8 @@ class Fault:
     """A version between those that does not have it."""
     capabilities: Bounds | None = None
     """The lowest and highest compute capability that have it."""
+    mended: tuple[tuple[int, ...], tuple[int, int]] | None = None
+    """A version from which on one compute capability does not have it. The others, with other engines, still may."""
     engines: tuple[Engines, ...] = ()
     """Where other engines are right, the ones to pass over."""
     is_in_planning: bool = False
@@ -64,6 +66,8 @@ class Fault:
 
     def applies(self, version: Sequence[int], compute_capability: Sequence[int] | None = None) -> bool:
         is_affected = _between(version, self.versions) and tuple(version) != self.spared
+        if self.mended and tuple(compute_capability or ()) == self.mended[1]:
+            is_affected &= tuple(version) < self.mended[0]
         return is_affected and self.is_on(compute_capability)
 
     def is_on(self, compute_capability: Sequence[int] | None) -> bool:

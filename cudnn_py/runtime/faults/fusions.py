@@ -59,6 +59,19 @@ def _(lab: Lab) -> None:
 
 
 @row(
+    name="graph-misaligned",
+    condition="an engine that compiles at run time, on an input that was declared with an alignment below 16 bytes",
+    effect="the values are wrong, or the kernel faults",
+    route="Graph copies such an input if its array is misaligned, and counts that copy in workspace_size",
+    evidence="measured on an H200 with 9.19.0 and 9.27.0",
+)
+def _(lab: Lab) -> None:
+    x, w = (lab.input(shape, layout=_LAST, alignment=2) for shape in ((2, 16, 6, 8), (8, 16, 1, 1)))
+    lab.output(lab.g.pointwise("sin", lab.g.convolution(x, w)))
+    lab.check_graph()
+
+
+@row(
     name="matmul-fp8-constants",
     condition="a matmul of FP8 data whose result is multiplied by constants",
     effect="the kernel makes an illegal access",
@@ -88,6 +101,8 @@ def _(lab: Lab) -> None:
     condition="a layer or RMS norm's gradient of x that only feeds other nodes",
     effect="the kernel faults, or the launch is refused",
     route="Graph refuses it; make that gradient an output, and go on in another graph",
+    evidence="measured on an H200 with 9.19.0; 9.27.0 is free of it",
+    versions=((9,), (9, 26)),
 )
 def _(lab: Lab) -> None:
     dy, x, other, scale = (lab.input((rows, 1024, 1, 1), layout=_LAST) for rows in (512, 512, 512, 1))

@@ -53,7 +53,8 @@ def _(lab: Lab) -> None:
     condition="channels-last max-pool backward without an index tensor",
     effect="planning kills the process",
     route="Graph refuses it; pass the index from resample(..., index=True)",
-    evidence="measured with 9.19.0, planning for an H200; 9.29.0 finds no engine",
+    evidence="measured with 9.19.0, planning for an H200; 9.27.0 and 9.29.0 find no engine",
+    versions=((9,), (9, 26)),
     is_in_planning=True,
 )
 def _(lab: Lab) -> None:

@@ -172,12 +172,14 @@ def test_a_grouped_one_does_not(described):
 
 @pytest.mark.parametrize("layout", ["packed", "channels_last"])
 @pytest.mark.parametrize(("taps", "stride"), [(1, 1), (1, 2), (3, 2), (7, 2)])
+@pytest.mark.full_library
 def test_packed_arrays_need_no_copy(taps, stride, layout, described):
     op = dnn.Convolution(stride=stride, padding=taps // 2, allow_copy=False)
     inputs = (spec(*shape, dtype="float16", layout=layout) for shape in ((128, 64, 56, 56), (128, 64, taps, taps)))
     assert op.plan_forward(*inputs, device=described).plan_backward().workspace_size == 0
 
 
+@pytest.mark.full_library
 def test_unequal_padding_needs_a_copy_only_for_the_weights_gradient(described):
     plan = dnn.Convolution(padding=((0, 1), (1, 1)), allow_copy=False).plan_forward(X, WEIGHT, device=described)
     plan.plan_backward(needs=["x"])

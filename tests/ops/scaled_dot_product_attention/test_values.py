@@ -8,6 +8,8 @@ import pytest
 import cudnn_py as dnn
 from cudnn_py import reference
 from cudnn_py.ops.common import attention as unfused
+from cudnn_py.ops.scaled_dot_product_attention import limits
+from cudnn_py.runtime import cuda
 from tests.helpers import assert_close, blank, host, normal, put
 from tests.ops.scaled_dot_product_attention.cases import OPTIONS, PAGED, RAGGED, SHORT, DotProductCase, random_case
 
@@ -204,8 +206,10 @@ def test_nan_among_the_scores_reaches_the_output_and_the_gradients(name, route, 
     y, saved = case.op.forward(**inputs)
     assert np.array_equal(np.isnan(host(y)), np.isnan(case.expected_output()))
     grads = case.op.backward(case.upload_dy(), **inputs, y=y, saved=saved)
+    loses_nan = route == "fused" and limits.has_fault("sdpa-nan-lse", cuda.device_info(0).compute_capability)
     for other, expected in case.expected_grads().items():
-        assert np.isnan(host(getattr(grads, other)))[np.isnan(expected)].all(), other
+        found = host(getattr(grads, other))[np.isnan(expected)]
+        assert (~np.isfinite(found) if loses_nan and other in ("v", "bias") else np.isnan(found)).all(), other
 
 
 @both_routes
