@@ -7,6 +7,7 @@ import pytest
 import cudnn_py as dnn
 
 pytest.register_assert_rewrite("tests.helpers", "tests.ops.cases", "tests.ops.scaled_dot_product_attention.cases")
+pytest.register_assert_rewrite("tests.graph.bench")
 
 from tests.graph.described import described  # noqa: E402, F401
 from tests.helpers import run_python, why_no_gpu  # noqa: E402

@@ -12,8 +12,6 @@ from bindgen.model import VERSION_MACROS, GeneratorError, dotted
 from .common import BINDINGS, Compiler, contents
 from .project import Project, write_wheel
 
-pytest.register_assert_rewrite("tests.graph.bench")  # tests here import it before tests/graph/conftest.py can say so
-
 
 @pytest.fixture(scope="session")
 def history():
