@@ -175,10 +175,10 @@ class Lab(AttentionChecks, FixedFunctionChecks):
             self.require_full_library()
         return faulty
 
-    def plans(self, only_named=False, **options):
+    def plans(self, only_named=False, most=3, **options):
         """Build `g` on a few configurations of the engines that the row names.
 
-        If it names none, or none of them is on offer, the first configuration of each of the first engines is taken.
+        If none is named or on offer, the first configuration of each of the `most` first engines is taken.
         With `only_named`, they are built even if the heuristics leave them out, and no others stand in for them.
         """
         if only_named:
@@ -193,7 +193,7 @@ class Lab(AttentionChecks, FixedFunctionChecks):
         if faulty and not chosen:
             self.remark = "the engines that the row names are not on offer"
         firsts = [*{own.index: own for own in reversed(chosen or offered)}.values()]
-        chosen, refusals = [*dict.fromkeys(firsts[::-1] + chosen)][:6] if chosen else firsts[-3:], []
+        chosen, refusals = [*dict.fromkeys(firsts[::-1] + chosen)][:6] if chosen else firsts[-most:], []
         for engine in chosen:
             try:
                 with _also_offering(indices):
@@ -223,6 +223,15 @@ class Lab(AttentionChecks, FixedFunctionChecks):
         for engine, results in self.launches(**options):
             for found, values in zip(results, expected if len(results) > 1 else [expected], strict=True):
                 self.compare(found, values, accuracy, f"engine {engine.index}'s result")
+
+    def check_captured(self):
+        """Compare the replay of a captured launch with `g.evaluate`. It lacks whatever went to another stream."""
+        for plan in self.plans():
+            run = plan.bind(*self.arrays())
+            with self.no_status(), helpers.captured(lambda stream, run=run: run(stream=stream)) as replay:
+                replay()
+            for found, values in zip(run.result, self._evaluate(), strict=True):
+                self.compare(found, values, "float16", f"engine {plan.engine.index}'s result")
 
     def check_not_lost(self, **options):
         """Check that the one output keeps its NaN, infinities and overflows. An infinity may turn into NaN."""

@@ -92,6 +92,15 @@ def _norm_backward(length, dtype):
     return g
 
 
+def _instance_norm_backward():
+    g = dnn.Graph()
+    dy, x = (_input(g, (4, 8, 4, 4), layout=_LAST) for _ in range(2))
+    scale, mean, inv_std = (_input(g, (rows, 8, 1, 1), "float32", _LAST) for rows in (1, 4, 4))
+    for number, tensor in enumerate(g.norm_backward("instance", dy, x, scale, mean=mean, inv_std=inv_std)):
+        g.output(f"y{number}", tensor)
+    return g
+
+
 _SAMPLES = {
     "attention forward": lambda: {"plain": _attention()},
     "attention backward": lambda: {"plain": cases.make("attention_backward").graph},
@@ -101,7 +110,7 @@ _SAMPLES = {
     "fused convolution_forward": lambda: _convolutions("fused"),
     "matmul": lambda: {"plain": _product(False)},
     "fused matmul": lambda: {"bias": _product(True)},
-    "norm_backward": lambda: {"layer": _norm_backward(768, "float16")},
+    "norm_backward": lambda: {"layer": _norm_backward(768, "float16"), "instance": _instance_norm_backward()},
     "resample_fwd": lambda: {"max": cases.make("pool-max-channels_last-1x1").graph},
 }
 

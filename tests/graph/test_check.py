@@ -78,7 +78,8 @@ def test_a_short_mask_takes_both_branches(length):
 def test_inputs_that_were_declared_as_misaligned_are_right_within_the_plans_workspace(kind):
     b = Bench()
     layout = "channels_last" if kind == "convolution" else "packed"
-    shapes = ((2, 16, 6, 8), (8, 16, 1, 1)) if kind == "convolution" else [(2, 1, 64, 64)] * 2
+    shapes = ((2, 16, 6, 8), (8, 16, 1, 1)) if kind == "convolution" else [(2, 64, 64)] * 2
+    shapes = [(2, 1, 64, 64)] * 2 if kind == "attention" else shapes
     (x, xs), (w, ws) = (b.normal(shape, layout=layout, alignment=2) for shape in shapes)
     if kind == "attention":
         v, vs = b.normal(x.shape, alignment=4)
@@ -86,7 +87,7 @@ def test_inputs_that_were_declared_as_misaligned_are_right_within_the_plans_work
     elif kind == "convolution":
         y, ys = -b.graph.convolution(x, w), -np.einsum("nchw,kc->nkhw", xs, ws[..., 0, 0])
     else:
-        y, ys = (abs(x @ w), abs(xs @ ws)) if kind == "matmul" else (x * w, xs * ws)
+        y, ys = (x @ w, xs @ ws) if kind == "matmul" else (x * w, xs * ws)
     b.expect(y, ys, "float16")
     plan = b.graph.build()
     workspace = dnn.DeviceArray((max(plan.workspace_size, 16),), "uint8")

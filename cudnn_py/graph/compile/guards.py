@@ -160,6 +160,9 @@ _ON_NODES: dict[str, Callable[[Structure, Node], bool]] = {
     "convolution-varying": lambda graph, node: graph.kind == "convolution_forward",
     "convolution-winograd-nan": _winograd_on_half,
     "graph-many-starts": _many_starts,
+    "instance-norm-stream": lambda graph, node: (
+        (node.kind, node.mode) == ("norm_backward", "instance") and graph.operands(node)[0].spec.shape[0] > 1
+    ),
     "matmul-own-sizes": _own_sizes,
     "matmul-tf32": _matmul_tf32,
     "max-pool-backward-no-index": _max_pool_without_index,
@@ -176,9 +179,10 @@ _ON_NODES: dict[str, Callable[[Structure, Node], bool]] = {
 
 
 def with_sound_alignment(graph: Structure, engine: Engine) -> Structure:
-    """Raise the inputs' alignment to what the engine needs. One that compiles at run time accepts less than that."""
+    """Raise the inputs' alignment to what the engine needs. Most accept less than that."""
     name = "sdpa-misaligned" if graph.is_attention else "graph-misaligned"
-    if "runtime_compilation" not in engine.notes or not FAULTS[name].applies(loader.load().version):
+    is_sound = graph.kind.startswith("convolution") and "runtime_compilation" not in engine.notes
+    if is_sound or not FAULTS[name].applies(loader.load().version):
         return graph
 
     def is_read_singly(spec: TensorSpec) -> bool:

@@ -112,7 +112,8 @@ def _scales(graph: Structure) -> dict[int, float]:
         sources = {index for _, index in node.reads[:2]}
         for earlier in reversed(graph.nodes):
             if earlier.writes[0][1] in sources:
-                sources.add(earlier.reads[0][1])
+                is_factor = earlier.mode in ("mul", "div") or earlier.mode.endswith("_bwd")
+                sources |= {index for _, index in earlier.reads[: 1 if is_factor else None]}
         scales |= dict.fromkeys(sources, 2.0 ** -round(math.log2(4 * max(terms, 1)) / 4))
     return scales
 
@@ -126,7 +127,7 @@ def _inputs(graph: Structure, numbers: Array) -> dict[int, Repeating]:
             choices = {"b": [0, 1, 1], "u": range(4), "i": range(-3, 4) if spec.dtype.itemsize == 1 else range(4)}
             count = min(byte_range(spec)[1] // spec.dtype.itemsize, _PERIOD)
             period = generator.choice(np.asarray(choices.get(spec.dtype.kind, numbers * scales.get(index, 1))), count)
-            if spec.dtype.kind == "b":  # even a short mask takes both branches
+            if spec.dtype.kind in "biu":  # even a short mask takes both branches
                 period[:2] = [1, 0][:count]
             # A lone number is mostly a scale, and an engine may count on that being positive.
             inputs[index] = Repeating(spec, fixed.get(index, abs(period) if spec.size == 1 else period))

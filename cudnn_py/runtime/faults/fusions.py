@@ -60,8 +60,9 @@ def _(lab: Lab) -> None:
 
 @row(
     name="graph-misaligned",
-    condition="an engine that compiles at run time, on an input that was declared with an alignment below 16 bytes",
-    effect="the values are wrong, or the kernel faults",
+    condition="an input that was declared with an alignment below 16 bytes, except in a lone convolution on a "
+    "precompiled engine",
+    effect="the values are wrong, the kernel faults, or the launch fails",
     route="Graph copies such an input if its array is misaligned, and counts that copy in workspace_size",
     evidence="measured on an H200 with 9.19.0 and 9.27.0",
 )
@@ -101,16 +102,15 @@ def _(lab: Lab) -> None:
     condition="a layer or RMS norm's gradient of x that only feeds other nodes",
     effect="the kernel faults, or the launch is refused",
     route="Graph refuses it; make that gradient an output, and go on in another graph",
-    evidence="measured on an H200 with 9.19.0; 9.27.0 is free of it",
-    versions=((9,), (9, 26)),
+    evidence="measured on an H200 with 9.19.0 and 9.27.0",
 )
 def _(lab: Lab) -> None:
-    dy, x, other, scale = (lab.input((rows, 1024, 1, 1), layout=_LAST) for rows in (512, 512, 512, 1))
-    mean, inv_std = (lab.input((512, 1, 1, 1), "float32", _LAST) for _ in range(2))
-    dx, *others = lab.g.norm_backward("layer", dy, x, scale, mean=mean, inv_std=inv_std, dtype="float16")
-    for result in (dx + other, *others):
-        lab.output(result, "float16")
-    lab.check_graph()
+    dy, x, scale = (lab.input(shape, "float32") for shape in ((24, 1024), (24, 1024), (1024,)))
+    mean, inv_std = (lab.input((24, 1), "float32") for _ in range(2))
+    dx, *others = lab.g.norm_backward("layer", dy, x, scale, mean=mean, inv_std=inv_std)
+    for result in (lab.g.pointwise("max", dx, 0.25), *others):
+        lab.output(result)
+    lab.check_graph(most=4)
 
 
 @row(

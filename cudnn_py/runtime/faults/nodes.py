@@ -1,10 +1,28 @@
-"""The faults of the matmul and resample nodes."""
+"""The faults of the matmul, norm and resample nodes."""
 
 import numpy as np
 
 from cudnn_py.runtime.faults.fault import LATER, ON_H100, Engines, Lab, row
 
 _LAST = "channels_last"
+
+
+@row(
+    name="instance-norm-stream",
+    condition="instance norm's backward on several samples, on a non-blocking stream or in a CUDA graph",
+    effect="the samples' gradients of the scale and the bias are added up on the default stream, so they are wrong",
+    route="Graph passes over that engine, which leaves one for float32 alone. In half types, InstanceNorm and "
+    "GroupNorm launch it for each sample",
+    evidence="measured on an H200 with 9.19.0. That launch has no stream in 9.21.1 either, but has one in 9.22.0",
+    versions=((9,), (9, 21)),
+    engines=(Engines("norm_backward", (0,)),),
+)
+def _(lab: Lab) -> None:
+    dy, x = (lab.input((4, 8, 4, 4), layout=_LAST) for _ in range(2))
+    scale, mean, inv_std = (lab.input((rows, 8, 1, 1), "float32", _LAST) for rows in (1, 4, 4))
+    for gradient in lab.g.norm_backward("instance", dy, x, scale, mean=mean, inv_std=inv_std):
+        lab.output(gradient)
+    lab.check_captured()
 
 
 @row(

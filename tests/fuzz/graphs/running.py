@@ -20,9 +20,12 @@ CAUGHT, MISJUDGED = "caught", "right but refused"
 GRAPH_FAILURES = (*FAILURES, MISJUDGED)
 
 
-def random_inputs(structure, seed=0):
-    """By position. Floats are normal, and lengths, offsets and page tables are valid."""
-    generator = np.random.default_rng(seed)
+def random_inputs(structure, step=2**-7):
+    """By position. Lengths, offsets and page tables are valid.
+
+    Floats are normal, and rounded to the middles of steps. So TF32 holds them exactly, and large steps give ties.
+    """
+    generator = np.random.default_rng(0)
     fixed, inputs = trial_data.valid_indices(structure, generator), {}
     for index, tensor in enumerate(structure.tensors):
         if tensor.role == "input":
@@ -31,16 +34,16 @@ def random_inputs(structure, seed=0):
             if spec.dtype.kind in "biu":
                 period = generator.integers(-4 * (spec.dtype == np.int8), 5, count)
             else:
-                period = generator.normal(0, 0.5 if structure.is_attention else 1, count)
+                period = (generator.normal(0, 0.5 if structure.is_attention else 1, count) // step + 0.5) * step
             memory = trial_data.Repeating(spec, fixed.get(index, period))
             inputs[index] = memory[tuple(map(slice, [0] * spec.ndim, spec.shape))]
     return inputs
 
 
-def verdict(graph, plan):
+def verdict(graph, plan, **data):
     """Launch the plan between guard bands, and give the outcome with its cause."""
     structure, scalars = contents(graph)
-    inputs = random_inputs(structure)
+    inputs = random_inputs(structure, **data)
     given = ((structure.tensors[index], values) for index, values in inputs.items())
     arrays = [Guarded(t.spec, values, t.alignment % 16 // t.spec.dtype.itemsize) for t, values in given]
     workspace = Guarded(dnn.TensorSpec((max(plan.workspace_size, 16),), "uint8"))
@@ -78,7 +81,8 @@ def _outcome(graph, options, check):
         if "failed the check" not in error.reason:
             raise
         can_launch = "refused to launch" not in error.reason
-        is_right = can_launch and verdict(graph, graph.build(check=False, **options))[0] == RIGHT
+        plan = can_launch and graph.build(check=False, **options)
+        is_right = plan and all(verdict(graph, plan, **data)[0] == RIGHT for data in ({}, {"step": 0.5}))
         return MISJUDGED if is_right else CAUGHT, error.reason.partition("\n")[0]
     return verdict(graph, plan)
 

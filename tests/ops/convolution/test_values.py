@@ -9,6 +9,7 @@ import cudnn_py as dnn
 from cudnn_py.ops.common.activations import MODES
 from cudnn_py.runtime import faults
 from tests.helpers import FLOATS, assert_close, host, put
+from tests.jit_only import is_jit_only
 from tests.ops.convolution.cases import GEOMETRIES, LAST, ConvolutionCase, TransposeCase
 
 pytestmark = pytest.mark.gpu
@@ -21,7 +22,8 @@ def test_each_type_in_either_layout(make, options, layout, dtype):
     case = make(dtype=dtype, stride=2, padding=1, **options)
     case.check(layout, dy_layout=layout)
     del case.arrays["bias"]  # its gradient is summed from a wider copy of dy
-    case.with_options(allow_copy=False).check(layout, dy_layout=layout)
+    if layout == "channels_last" or not is_jit_only():  # that library has no engine for channels first
+        case.with_options(allow_copy=False).check(layout, dy_layout=layout)
 
 
 @pytest.mark.parametrize("name", GEOMETRIES)

@@ -5,7 +5,7 @@ import pytest
 
 import cudnn_py as dnn
 from cudnn_py._core.copies import copying
-from tests.helpers import FLOATS, assert_close, host, put
+from tests.helpers import FLOATS, assert_close, captured, host, put
 from tests.ops.norms.cases import OPERATIONS, TUNED, NormCase
 
 pytestmark = pytest.mark.gpu
@@ -159,6 +159,18 @@ def test_in_blocks(monkeypatch, kind, dtype):
     """Three blocks of 6 rows, of which the second is misaligned. The parameters' gradients are sums over all."""
     monkeypatch.setattr(copying, "MAX_SPAN", 6 * 45)
     NormCase(kind, (9, 6, 15) if kind == "group" else (18, 45), dtype).check()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_channels_last_instance_norm_keeps_to_its_stream(dtype):
+    """A captured graph lacks whatever was launched on another stream."""
+    case = NormCase("instance", (4, 8, 4, 6), dtype, route="fused")
+    inputs, dy = case.upload("channels_last"), case.upload_dy("channels_last")
+    y, saved = case.op.forward(**inputs)
+    run = case.op.plan_forward(**inputs).plan_backward(dy).bind(dy, **inputs, y=y, saved=saved)
+    with captured(lambda stream: run(stream=stream)) as replay:
+        replay()
+        case.check_grads(run.result)
 
 
 def test_channels_last_instance_norm_in_blocks(monkeypatch):
