@@ -73,6 +73,15 @@ def test_a_short_mask_takes_both_branches(length):
     assert set(trial_data.choose(*contents(g)).inputs[1].period) == {False, True}
 
 
+@pytest.mark.parametrize(("least", "launches"), [(0, 1), (0.3, 2)])
+def test_a_second_launch_follows_where_the_first_would_hide_an_input(least, launches):
+    g = dnn.Graph()
+    x = g.input("x", dnn.TensorSpec((8, 16), "float32"))
+    g.output("y", g.pointwise("min", abs(x), least) if least else -x)  # no whole number but 0 is that small
+    *_, last = found = trial_data.rounds(*contents(g))
+    assert len(found) == launches and last.samples[0].expected.why_wrong(np.full((8, 16), 0.3))
+
+
 @gpu
 @pytest.mark.parametrize("kind", ["attention", "convolution", "matmul", "pointwise"])
 def test_inputs_that_were_declared_as_misaligned_are_right_within_the_plans_workspace(kind):

@@ -1,4 +1,4 @@
-"""`Trial`: running a kernel once between guard bands, and comparing its outputs with the evaluator's."""
+"""`Trial`: running a kernel between guard bands, and comparing its outputs with the evaluator's."""
 
 from __future__ import annotations
 
@@ -74,15 +74,15 @@ class Trial:
         self._graph, self._scalars, self._device = graph, scalars, device
 
     @functools.cached_property
-    def _data(self) -> trial_data.TrialData:
-        return trial_data.choose(self._graph, self._scalars)
+    def _rounds(self) -> list[trial_data.TrialData]:
+        return trial_data.rounds(self._graph, self._scalars)
 
     def why_wrong(self, kernel: Kernel) -> str | None:
         """Say what the kernel did wrong, or return None. This waits for the GPU."""
         with cuda.on_device(self._device), capture.Relaxed():
-            return self._try(kernel)
+            return next(filter(None, (self._try(kernel, data) for data in self._rounds)), None)
 
-    def _try(self, kernel: Kernel) -> str | None:
+    def _try(self, kernel: Kernel, data: trial_data.TrialData) -> str | None:
         graph, device = self._graph, self._device
         tensors = with_sound_alignment(graph, kernel.engine).in_memory()
         regions = {
@@ -96,19 +96,25 @@ class Trial:
         except OutOfMemoryError as error:
             raise NoRoomError(str(error)) from None
         try:
-            self._launch(recorder.program, workspace, arrays)
+            self._launch(recorder.program, workspace, arrays, data.inputs)
         except (NotSupportedError, BadParamError) as error:
             return f"it refused to launch: {error}"
         for name, array in ("the workspace", workspace), *((tensors[i].name, array) for i, array in arrays.items()):
             if not array.has_whole_bands():
                 return f"it wrote outside {name}"
         for index in trial_data.compared_outputs(graph):
-            if reason := self._compare(index, arrays[index]):
+            if reason := self._compare(index, arrays[index], [own for own in data.samples if own.output == index]):
                 return f"in {tensors[index].name}, {reason}"
         return None
 
-    def _launch(self, program: Program, workspace: _Guarded, arrays: Mapping[int, _Guarded]) -> None:
-        state, stream, inputs = state_of(self._device), _stream(self._device), self._data.inputs
+    def _launch(
+        self,
+        program: Program,
+        workspace: _Guarded,
+        arrays: Mapping[int, _Guarded],
+        inputs: Mapping[int, trial_data.Repeating],
+    ) -> None:
+        state, stream = state_of(self._device), _stream(self._device)
         memory = [workspace, *arrays.values()]
         calls = program.resolve([state.pointer, stream, 0, *(array.address for array in memory)])
         with in_use([array.block for array in memory], stream):
@@ -120,8 +126,8 @@ class Trial:
             state.run_calls(stream, calls, is_new=True)
         cuda.call("cuStreamSynchronize", stream)
 
-    def _compare(self, index: int, array: _Guarded) -> str | None:
-        spec, samples = self._graph.tensors[index].spec, [own for own in self._data.samples if own.output == index]
+    def _compare(self, index: int, array: _Guarded, samples: list[trial_data.Sample]) -> str | None:
+        spec = self._graph.tensors[index].spec
         if not samples:
             logger.info(
                 "the values of %s are not checked: they take too long to compute", self._graph.tensors[index].name

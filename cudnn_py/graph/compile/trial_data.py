@@ -11,7 +11,7 @@ import numpy as np
 
 from cudnn_py.arrays.dtypes import INT32
 from cudnn_py.arrays.spec import TensorSpec, byte_range, moving_axes
-from cudnn_py.graph.evaluation.evaluator import TooMuchWorkError
+from cudnn_py.graph.evaluation.evaluator import Evaluator, TooMuchWorkError
 from cudnn_py.graph.evaluation.expecting import Expectations, Expected
 from cudnn_py.graph.evaluation.matrices import places
 from cudnn_py.graph.evaluation.operands import Array, Box, reads_of, whole
@@ -20,6 +20,7 @@ from cudnn_py.graph.structure import Structure
 _PERIOD = 8191  # a prime, so that no axis of a usual size meets the same values again
 _WHOLE, _BUDGET, _BOXES = 2**18, 2**21, 3
 _NUMBERS = np.array([1, 2, 3, -1, -2, -3])
+_STEP = 2**-5  # of the normal values, which every half type then holds exactly
 _RARELY_LARGE = np.outer([1, -1], 64 // np.arange(1, 65)).ravel()
 
 
@@ -77,15 +78,34 @@ def choose(graph: Structure, scalars: Mapping[int, bytes]) -> TrialData:
     """Take the first choice of numbers on which a wrong kernel would mostly show, or else the best."""
     best, most = TrialData({}, []), -1.0
     for numbers in _choices(graph):
-        inputs = _inputs(graph, numbers)
-        expectations = Expectations(graph, scalars, inputs)
-        samples = [sample for index in compared_outputs(graph) for sample in _samples(graph, index, expectations)]
-        share = min((sample.expected.share_telling() for sample in samples), default=1)
+        data = _with_samples(graph, scalars, _inputs(graph, numbers, _scales(graph)))
+        share = min((sample.expected.share_telling() for sample in data.samples), default=1)
         if share > most:
-            best, most = TrialData(inputs, samples), share
+            best, most = data, share
         if share >= 0.5:
             break
     return best
+
+
+def rounds(graph: Structure, scalars: Mapping[int, bytes]) -> list[TrialData]:
+    """List the data for each launch. A second, on normal values, follows if the first could miss a misread input."""
+    first, fixed = choose(graph, scalars), valid_indices(graph, np.random.default_rng(0))
+    varying = (index for index, own in first.inputs.items() if len(own.period) > 1 and index not in fixed)
+    if not first.samples or all(_shows_misreading(graph, scalars, first, index) for index in varying):
+        return [first]
+    normal = (np.random.default_rng(0).normal(size=_PERIOD) // _STEP + 0.5) * _STEP
+    return [first, _with_samples(graph, scalars, _inputs(graph, normal / 2 if graph.is_attention else normal, {}))]
+
+
+def _shows_misreading(graph: Structure, scalars: Mapping[int, bytes], data: TrialData, index: int) -> bool:
+    shifted = Repeating(data.inputs[index].spec, np.roll(data.inputs[index].period, 1))
+    evaluator = Evaluator(graph, scalars, data.inputs | {index: shifted})
+    return any(own.expected.why_wrong(evaluator.values(own.output, own.box)) for own in data.samples)
+
+
+def _with_samples(graph: Structure, scalars: Mapping[int, bytes], inputs: dict[int, Repeating]) -> TrialData:
+    expectations = Expectations(graph, scalars, inputs)
+    return TrialData(inputs, [own for index in compared_outputs(graph) for own in _samples(graph, index, expectations)])
 
 
 def _choices(graph: Structure) -> list[Array]:
@@ -118,9 +138,9 @@ def _scales(graph: Structure) -> dict[int, float]:
     return scales
 
 
-def _inputs(graph: Structure, numbers: Array) -> dict[int, Repeating]:
+def _inputs(graph: Structure, numbers: Array, scales: Mapping[int, float]) -> dict[int, Repeating]:
     generator, inputs = np.random.default_rng(0), {}
-    fixed, scales = valid_indices(graph, generator), _scales(graph)
+    fixed = valid_indices(graph, generator)
     for index in graph.used():
         if (tensor := graph.tensors[index]).role == "input":
             spec = tensor.spec

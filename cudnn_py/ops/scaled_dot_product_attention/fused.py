@@ -74,7 +74,8 @@ class Fused(Route):
         if self._must_rehearse and inputs.page_table is None and (saved or not self.is_last_resort):
             self._rehearse_backward(Rehearsal(recorder), inputs, output)
             self._must_rehearse = False
-        skips_keyless = limits.has_fault("sdpa-no-keys", recorder.compute_capability)
+        # FP8 has kernels of its own, which the fault's reproducer does not try.
+        skips_keyless = limits.has_fault("sdpa-no-keys", recorder.compute_capability) or inputs.q.dtype.name in FP8
         may_skip = limits.may_skip(self._settings, inputs, skips_keyless)
         if not padding.applies(recorder):
             self._forward_as_given(recorder, inputs, output, saved, may_skip)
