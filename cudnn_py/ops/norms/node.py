@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from cudnn_py import loader
 from cudnn_py._core import rounding
 from cudnn_py._core.copies import copying, staging
 from cudnn_py._core.recorder import Recorder
@@ -22,7 +21,6 @@ from cudnn_py.ops.norms import tuning
 from cudnn_py.ops.norms.arguments import NormGrads, NormInputs, Settings
 from cudnn_py.ops.norms.geometry import items_per_call
 from cudnn_py.ops.norms.route import Statistics
-from cudnn_py.runtime import faults
 
 MAX_GRID = 65535
 """The most that fits the second or third axis of a kernel's grid."""
@@ -65,7 +63,7 @@ class Node:
             results = graph.norm_forward(self.mode, x, scale, bias, eps=self.settings.eps)
             return zip(("y", *Statistics._fields), results, strict=False)
 
-        for block in self._blocks(recorder, self.samples_per_call):
+        for block in self._blocks(recorder):
             reads = self._data(block, x=inputs.x) | self._parameters(scale=inputs.scale, bias=inputs.bias)
             self._launch(recorder, build, reads, self._data(block, y=y) | self._statistics(block, statistics))
 
@@ -79,10 +77,7 @@ class Node:
         def build(graph: Graph, **tensors: Any) -> _Results:
             return zip(("dx", *totals), graph.norm_backward(self.mode, bias=has_bias, **tensors), strict=False)
 
-        # The only engine for half types may add up the samples on another stream than ours.
-        is_half_instance = self.mode == "instance" and dy.dtype.itemsize == 2
-        strays = is_half_instance and faults.applies("instance-norm-stream", loader.load().version)
-        for number, block in enumerate(self._blocks(recorder, 1 if strays else self.samples_per_call)):
+        for number, block in enumerate(self._blocks(recorder)):
             with recorder.scope():
                 reads = self._data(block, dy=dy, x=inputs.x) | self._parameters(scale=inputs.scale)
                 if block.repeats and any(totals.values()):
@@ -103,11 +98,11 @@ class Node:
                     if total and number:
                         copying.copy(recorder, sums[name], total, add=True)
 
-    def _blocks(self, recorder: Recorder, most: int) -> Iterator[Block]:
+    def _blocks(self, recorder: Recorder) -> Iterator[Block]:
         if not recorder.dynamic:
-            return rounding.exact_blocks(recorder, self.samples, most)
+            return rounding.exact_blocks(recorder, self.samples, self.samples_per_call)
         least = min(_FEWEST_SAMPLES, _WORTH_PADDING // (self.channels * self.positions))
-        return rounding.blocks(recorder, self.samples, least, most)
+        return rounding.blocks(recorder, self.samples, least, self.samples_per_call)
 
     def _data(self, block: Block, **flat: Region | None) -> dict[str, _Part]:
         return _parts(flat, block, self.channels, self.positions)

@@ -11,8 +11,7 @@ _LAST = "channels_last"
     name="instance-norm-stream",
     condition="instance norm's backward on several samples, on a non-blocking stream or in a CUDA graph",
     effect="the samples' gradients of the scale and the bias are added up on the default stream, so they are wrong",
-    route="Graph passes over that engine, which leaves one for float32 alone. In half types, InstanceNorm and "
-    "GroupNorm launch it for each sample",
+    route="Graph and the operations pass over that engine. The other needs the gradient of x in the type of x",
     evidence="measured on an H200 with 9.19.0. That launch has no stream in 9.21.1 either, but has one in 9.22.0",
     versions=((9,), (9, 21)),
     engines=(Engines("norm_backward", (0,)),),
@@ -20,7 +19,7 @@ _LAST = "channels_last"
 def _(lab: Lab) -> None:
     dy, x = (lab.input((4, 8, 4, 4), layout=_LAST) for _ in range(2))
     scale, mean, inv_std = (lab.input((rows, 8, 1, 1), "float32", _LAST) for rows in (1, 4, 4))
-    for gradient in lab.g.norm_backward("instance", dy, x, scale, mean=mean, inv_std=inv_std):
+    for gradient in lab.g.norm_backward("instance", dy, x, scale, mean=mean, inv_std=inv_std, dtype="float16"):
         lab.output(gradient)
     lab.check_captured()
 
