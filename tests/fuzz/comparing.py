@@ -66,6 +66,9 @@ class Judge:
             overflows = np.isinf(found) & (np.sign(found) * true > largest / 2)
             special = ~(np.isfinite(found) & np.isfinite(true))
             misplaced = special & ~overflows & (found != true) & ~(np.isnan(found) & np.isnan(true))
+            for trial in range(_TRIALS):  # an infinity times a sum near 0 has either sign
+                if (is_opposite := misplaced & np.isinf(true) & (found == -true)).any():
+                    misplaced &= ~(is_opposite & (self._perturbed(trial)[name] == found))
             if misplaced.any():
                 where = _samples(found, true, misplaced.astype(int))
                 return f"NaN or inf differs in {misplaced.sum()} of {found.size} elements: {where}"

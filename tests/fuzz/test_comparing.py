@@ -95,3 +95,15 @@ def test_an_input_that_is_not_finite_never_gives_a_wrong_number(operation, sprea
     assert "relative error" in judge.why_wrong(name, wrong)
     if values != "one_nan_dy":
         assert "NaN or inf differs" in judge.why_wrong(name, np.where(np.isfinite(right), right, 0))
+
+
+def test_an_infinity_may_have_the_other_sign_only_where_rounding_decides_it():
+    sizes = {"q_size": 17, "k_size": 1, "v_size": 1, "qk_proj": 72, "v_proj": 72, "out_proj": 2}
+    problem = {"batch": 1, "steps": 5, "keys": 133, "heads": 3, "kv_lengths": [119], **sizes}
+    literal = {"operation": "MultiHeadAttention", "dtype": "bfloat16", "problem": problem, "values": "one_inf_dy"}
+    judge = Judge(build(literal), np.inf)
+    right = rounded(judge.expected["grads.weights"], "bfloat16")
+    near_zero = right.copy()
+    near_zero[4312] *= -1
+    assert np.isinf(right[4312]) and judge.why_wrong("grads.weights", near_zero) is None
+    assert "NaN or inf differs" in judge.why_wrong("grads.weights", np.where(np.isinf(right), -right, right))
