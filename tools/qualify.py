@@ -85,7 +85,10 @@ def main(arguments: list[str] | None = None) -> int:
             parser.exit(2, f"Qualifying needs cuDNN and a GPU: {error}\n")
         if missing := [name for name in _NEEDED if not importlib.util.find_spec(name)]:
             parser.exit(2, f'Qualifying needs {", ".join(missing)}: pip install -e ".[qualify]"\n')
-        record = _qualify(where, options)
+        try:
+            record = _qualify(where, options)
+        except KeyboardInterrupt:
+            parser.exit(2, f"\nInterrupted, so there is no record. The logs so far are in {options.out}.\n")
         if options.record:
             _add(record)
     print(report.markdown([record]), end="")

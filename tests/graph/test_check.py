@@ -82,6 +82,17 @@ def test_a_second_launch_follows_where_the_first_would_hide_an_input(least, laun
     assert len(found) == launches and last.samples[0].expected.why_wrong(np.full((8, 16), 0.3))
 
 
+def test_a_small_term_shows_beside_the_large_numbers_for_a_maximum():
+    g = dnn.Graph()
+    x, w, scale = (g.input(f"x{s[1]}", dnn.TensorSpec(s, "float16")) for s in ((2, 130, 16), (2, 16, 48), (2, 1, 1)))
+    y = x @ w * scale
+    g.output("top", g.reduce("amax", g.output("y", y + g.pointwise("gen_index", y, axis=0) * 0.125), 1))
+    inputs, ((_, _, expected), _) = trial_data.rounds(*contents(g))[-1]
+    without_it = inputs[0][0:2, 0:130, 0:16] @ inputs[1][0:2, 0:16, 0:48] * inputs[2][0:2, 0:1, 0:1]
+    with_it = without_it + np.indices(y.shape)[0] / 8
+    assert expected.why_wrong(without_it) and not expected.why_wrong(with_it)
+
+
 @gpu
 @pytest.mark.parametrize("kind", ["attention", "convolution", "matmul", "pointwise"])
 def test_inputs_that_were_declared_as_misaligned_are_right_within_the_plans_workspace(kind):

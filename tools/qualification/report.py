@@ -14,11 +14,11 @@ _GROUPS = {
     "refused": "Faults whose case this cuDNN refuses",
 }
 _MOST_FAILURES = 40
-_PAGE = """# What has run where
+_PAGE = """# Qualified releases
 
 `python tools/qualify.py --record` writes this page. [Upgrading](upgrading.md#5-qualify-on-a-gpu) says what it runs.
-No kernel has run on any other release or generation of GPU; [Testing](testing.md#without-a-gpu) says what is checked
-for those. The names are those of [the table of faults](faults.md).
+[Testing](testing.md#what-has-run-where) says what else has been checked. The names are those of
+[the table of faults](faults.md).
 """
 
 
@@ -67,4 +67,4 @@ def markdown(records: Sequence[Record]) -> str:
 
 
 def page(records: Sequence[Record]) -> str:
-    return f"{_PAGE}\n{markdown(records)}"
+    return f"{_PAGE}\n" + (markdown(records) if records else "No release has been qualified yet.\n")

@@ -30,7 +30,7 @@ def plan(folder: Path, workers: int, seconds: float, seed: int) -> list[Stage]:
         return Stage(name, ["-m", module, *options, f"{flag}={results}"], results)
 
     parallel, fuzzing = f"--workers={workers}", [f"--seconds={seconds}", f"--seed={seed}"]
-    testing = ["--require-gpu", "-q", "--tb=short", "-rfE", f"-n{workers}", "--dist=worksteal"]
+    testing = ["--require-gpu", "-v", "--tb=short", "-rfE", f"-n{workers}", "--dist=worksteal"]
     testing += ["--max-worker-restart=1000", f"-ofaulthandler_timeout={_HUNG}", "-ofaulthandler_exit_on_timeout=true"]
     return [
         stage("engines", "tests.faults.named_engines"),
@@ -60,7 +60,7 @@ def run(stage: Stage, title: str, library: str | None) -> int:
 
 
 def _progress(results: Path, log: Path) -> str:
-    if results.suffix == ".xml":  # pytest ends its lines with "[ 42%]"
-        before, percent, _ = log.read_text(errors="replace").rpartition("%]")
-        return f"{before[-3:].strip()}%" if percent else "collecting"
+    if results.suffix == ".xml":  # pytest writes a line such as "[gw0] [ 42%] FAILED name" as each test ends
+        before, percent, _ = (text := log.read_text(errors="replace")).rpartition("%]")
+        return f"{before[-3:].strip()}%, {text.count('%] FAILED')} failed" if percent else "collecting"
     return f"{results.read_bytes().count(10) if results.exists() else 0:,} done"

@@ -88,10 +88,11 @@ def choose(graph: Structure, scalars: Mapping[int, bytes]) -> TrialData:
 
 
 def rounds(graph: Structure, scalars: Mapping[int, bytes]) -> list[TrialData]:
-    """List the data for each launch. A second, on normal values, follows if the first could miss a misread input."""
+    """List the data for each launch. A second, on normal values, follows if the first could hide a fault."""
     first, fixed = choose(graph, scalars), valid_indices(graph, np.random.default_rng(0))
     varying = (index for index, own in first.inputs.items() if len(own.period) > 1 and index not in fixed)
-    if not first.samples or all(_shows_misreading(graph, scalars, first, index) for index in varying):
+    may_drown = _takes_extremes(graph) and bool(graph.of_kind("pointwise"))  # its large numbers hide small terms
+    if not first.samples or (not may_drown and all(_shows_misreading(graph, scalars, first, own) for own in varying)):
         return [first]
     normal = (np.random.default_rng(0).normal(size=_PERIOD) // _STEP + 0.5) * _STEP
     return [first, _with_samples(graph, scalars, _inputs(graph, normal / 2 if graph.is_attention else normal, {}))]
@@ -112,8 +113,12 @@ def _choices(graph: Structure) -> list[Array]:
     """List the numbers to draw from. Positive ones suit roots, and fractions suit an exponential after a long sum."""
     if graph.is_attention:
         return [_NUMBERS / 2, _NUMBERS / 8]
-    takes_extremes = any(node.mode in ("min", "max", "amax") for node in graph.of_kind("reduction", "resample"))
-    return [_RARELY_LARGE] * takes_extremes + [_NUMBERS, abs(_NUMBERS), _NUMBERS / 8]
+    return [_RARELY_LARGE] * _takes_extremes(graph) + [_NUMBERS, abs(_NUMBERS), _NUMBERS / 8]
+
+
+def _takes_extremes(graph: Structure) -> bool:
+    nodes = () if graph.is_attention else graph.of_kind("reduction", "resample")
+    return any(node.mode in ("min", "max", "amax") for node in nodes)
 
 
 def _scales(graph: Structure) -> dict[int, float]:
