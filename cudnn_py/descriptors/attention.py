@@ -13,10 +13,11 @@ from cudnn_py.arrays.dtypes import FLOAT32, DType, as_dtype, compute_type, cudnn
 from cudnn_py.arrays.spec import TensorSpec
 from cudnn_py.descriptors.attention_sizes import AttentionSizes, KeyProjection
 from cudnn_py.descriptors.dropout import DropoutDescriptor
-from cudnn_py.descriptors.launch import Launcher, has_fault, launching
+from cudnn_py.descriptors.launch import Launcher, launching
 from cudnn_py.descriptors.seq_data import Axis, SeqDataDescriptor, axis_sizes, device_lengths, with_beam
 from cudnn_py.descriptors.tensor import TensorDescriptor, unpair
 from cudnn_py.errors import BadParamError, NotSupportedError
+from cudnn_py.runtime.faults import has_fault
 from cudnn_py.runtime.handle import Handle, ask
 from cudnn_py.runtime.owner import Owner, require_open
 

@@ -12,9 +12,10 @@ from cudnn_py.arrays.dtypes import FLOAT64, compute_type, require_float
 from cudnn_py.arrays.spec import image_order, packed, same_layout
 from cudnn_py.arrays.view import ALIGNMENT
 from cudnn_py.descriptors.activation import ActivationDescriptor
-from cudnn_py.descriptors.launch import Launcher, factor, has_fault, launching
+from cudnn_py.descriptors.launch import Launcher, factor, launching
 from cudnn_py.descriptors.tensor import TensorDescriptor
 from cudnn_py.errors import BadParamError, NotSupportedError
+from cudnn_py.runtime.faults import has_fault
 from cudnn_py.runtime.handle import Handle, ask_size
 from cudnn_py.runtime.owner import Owner, require_open
 

@@ -9,9 +9,10 @@ import cudnn_ctypes as c
 from cudnn_py import _checks, raw
 from cudnn_py.arrays.dtypes import FLOAT32, INT32
 from cudnn_py.arrays.spec import packed, same_layout
-from cudnn_py.descriptors.launch import Launcher, has_fault, launching
+from cudnn_py.descriptors.launch import Launcher, launching
 from cudnn_py.descriptors.tensor import Tensor, TensorDescriptor, require_same_shape, unpair
 from cudnn_py.errors import BadParamError, NotSupportedError
+from cudnn_py.runtime.faults import has_fault
 from cudnn_py.runtime.handle import Handle, ask_size
 from cudnn_py.runtime.owner import Owner, require_open
 

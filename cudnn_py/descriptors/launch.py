@@ -14,7 +14,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from cudnn_py import _checks, _foreign, loader
+from cudnn_py import _checks, _foreign
 from cudnn_py.arrays import memory
 from cudnn_py.arrays.device_array import DeviceArray, memory_of, upload
 from cudnn_py.arrays.dtypes import BYTE, FLOAT64, DType
@@ -22,7 +22,7 @@ from cudnn_py.arrays.registry import OWN
 from cudnn_py.arrays.spec import TensorSpec, byte_range, is_dense, moving_axes, same_layout
 from cudnn_py.arrays.view import ALIGNMENT, View, require_device, require_writable, view_of
 from cudnn_py.errors import BadParamError
-from cudnn_py.runtime import cuda, faults
+from cudnn_py.runtime import cuda
 from cudnn_py.runtime.handle import Handle, launch_on
 from cudnn_py.runtime.owner import Owner, require_open
 
@@ -45,11 +45,6 @@ def factor(value: float, dtype: DType) -> ctypes.Array[Any]:
     if dtype == FLOAT64:
         return (ctypes.c_double * 1)(value)
     return (ctypes.c_float * 1)(_checks.any_real("a scaling factor", value, 32))
-
-
-def has_fault(name: str) -> bool:
-    """Whether the loaded cuDNN has that fault of the table, on any GPU."""
-    return faults.applies(name, loader.load().version)
 
 
 class Launcher(ABC):

@@ -11,9 +11,10 @@ import cudnn_ctypes as c
 from cudnn_py import _checks, raw
 from cudnn_py.arrays.dtypes import require_float
 from cudnn_py.arrays.spec import image_order, packed, require_like, same_layout
-from cudnn_py.descriptors.launch import Launcher, factor, has_fault, launching
+from cudnn_py.descriptors.launch import Launcher, factor, launching
 from cudnn_py.descriptors.tensor import Tensor, TensorDescriptor, unpair
 from cudnn_py.errors import BadParamError, NotSupportedError
+from cudnn_py.runtime.faults import has_fault
 from cudnn_py.runtime.handle import Handle
 from cudnn_py.runtime.owner import Owner, require_open
 

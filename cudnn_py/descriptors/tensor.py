@@ -9,8 +9,9 @@ import cudnn_ctypes as c
 from cudnn_py import _checks, raw
 from cudnn_py.arrays.dtypes import FLOAT64, DType, cudnn_type, require_float
 from cudnn_py.arrays.spec import TensorSpec, byte_range, is_dense, repeats_elements
-from cudnn_py.descriptors.launch import Launcher, factor, has_fault, launching
+from cudnn_py.descriptors.launch import Launcher, factor, launching
 from cudnn_py.errors import BadParamError, NotSupportedError
+from cudnn_py.runtime.faults import has_fault
 from cudnn_py.runtime.handle import Handle
 from cudnn_py.runtime.owner import Owner, require_open
 

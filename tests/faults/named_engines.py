@@ -170,9 +170,7 @@ class _Question:
     def __init__(self, graph, gpu):
         self.lowered = lower(for_cudnn(graph._structure()), default_handle(0) if gpu == _REAL else None)
         self.device = {} if gpu == _REAL else {"engine_deviceprop": as_descriptor(_described(gpu))}
-        self.is_safe_to_ask = graph._structure().is_attention or not faults.applies(
-            "matmul-described-heuristic", loader.load().version
-        )
+        self.is_safe_to_ask = graph._structure().is_attention or not faults.has_fault("matmul-described-heuristic")
 
     @functools.cached_property
     def offered(self):

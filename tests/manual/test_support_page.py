@@ -12,6 +12,7 @@ import cudnn_py as dnn
 from cudnn_py import loader
 from cudnn_py.ops.base.planning import plan_cache
 from cudnn_py.ops.scaled_dot_product_attention import limits
+from cudnn_py.runtime import faults
 from tests.graph.described import H200
 from tests.helpers import ROOT, cublaslt_answer
 from tests.manual.pages import table
@@ -138,7 +139,8 @@ def test_fused_attention_draws_the_line_at_that_version(monkeypatch, feature):
 
     def plan_on(version):
         claimed = dataclasses.replace(library, version=version)
-        monkeypatch.setattr(limits, "loader", types.SimpleNamespace(load=lambda: claimed))
+        for module in (limits, faults):
+            monkeypatch.setattr(module, "loader", types.SimpleNamespace(load=lambda: claimed))
         try:
             return plan_fused(feature, gpu)
         finally:

@@ -13,7 +13,7 @@ from cudnn_py.graph.compile import attention_guards, fusion_guards
 from cudnn_py.graph.engines import Engine
 from cudnn_py.graph.structure import Node, Structure
 from cudnn_py.loader import names
-from cudnn_py.runtime.faults import FAULTS
+from cudnn_py.runtime.faults import FAULTS, has_fault
 from cudnn_py.runtime.faults.convolution import SOUND_CUBLAS
 from cudnn_py.runtime.faults.fault import Engines, Fault
 
@@ -182,7 +182,7 @@ def with_sound_alignment(graph: Structure, engine: Engine) -> Structure:
     """Raise the inputs' alignment to what the engine needs. Most accept less than that."""
     name = "sdpa-misaligned" if graph.is_attention else "graph-misaligned"
     is_sound = graph.kind.startswith("convolution") and "runtime_compilation" not in engine.notes
-    if is_sound or not FAULTS[name].applies(loader.load().version):
+    if is_sound or not has_fault(name):
         return graph
 
     def is_read_singly(spec: TensorSpec) -> bool:

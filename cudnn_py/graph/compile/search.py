@@ -20,7 +20,8 @@ from cudnn_py.graph.device import DeviceDescription, as_descriptor, require_supp
 from cudnn_py.graph.engines import Engine, Filters, Knobs, PreferredEngine
 from cudnn_py.graph.structure import Structure
 from cudnn_py.loader.names import DRIVER
-from cudnn_py.runtime import cuda, faults
+from cudnn_py.runtime import cuda
+from cudnn_py.runtime.faults import has_fault
 from cudnn_py.runtime.faults.fault import Fault
 from cudnn_py.runtime.handle import Handle
 
@@ -123,9 +124,8 @@ class Search:
     def _only_fallback(self) -> bool:
         if not isinstance(self.target, DeviceDescription) or self.graph.is_attention:
             return False
-        version, capability = loader.load().version, self.target.compute_capability
         kinds = (kind for kind in ("matmul", "convolution") if self.graph.of_kind(kind))
-        return any(faults.applies(f"{kind}-described-heuristic", version, capability) for kind in kinds)
+        return any(has_fault(f"{kind}-described-heuristic", self.target.compute_capability) for kind in kinds)
 
     def _configured(self, graph: BackendDescriptor, engines: Iterable[PreferredEngine]) -> Iterator[Candidate]:
         """Yield a candidate for each of the engines, except those that cuDNN refuses for the graph."""

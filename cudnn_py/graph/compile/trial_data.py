@@ -76,9 +76,9 @@ def compared_outputs(graph: Structure) -> list[int]:
 
 def choose(graph: Structure, scalars: Mapping[int, bytes]) -> TrialData:
     """Take the first choice of numbers on which a wrong kernel would mostly show, or else the best."""
-    best, most = TrialData({}, []), -1.0
+    best, most, scales = TrialData({}, []), -1.0, _scales(graph)
     for numbers in _choices(graph):
-        data = _with_samples(graph, scalars, _inputs(graph, numbers, _scales(graph)))
+        data = _with_samples(graph, scalars, _inputs(graph, numbers, scales))
         share = min((sample.expected.share_telling() for sample in data.samples), default=1)
         if share > most:
             best, most = data, share

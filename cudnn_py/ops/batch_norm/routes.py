@@ -9,7 +9,6 @@ from cudnn_py import loader
 from cudnn_py.arrays.dtypes import FLOAT64
 from cudnn_py.arrays.spec import TensorSpec
 from cudnn_py.descriptors.batch_norm import MAX_BATCH
-from cudnn_py.descriptors.launch import has_fault
 from cudnn_py.graph.compile.merging import MANY_ROWS
 from cudnn_py.ops.base.contract import Route
 from cudnn_py.ops.batch_norm import summed
@@ -18,6 +17,7 @@ from cudnn_py.ops.batch_norm.inference import Inference, PointwiseInference
 from cudnn_py.ops.batch_norm.jit_only import AllGraphInference, AllGraphTraining
 from cudnn_py.ops.batch_norm.layout import Layout
 from cudnn_py.ops.batch_norm.training import NodeTraining, Training
+from cudnn_py.runtime.faults import has_fault
 
 NAMES: tuple[str, ...] = ("fused", "graph", "per_activation", "persistent", "spatial", "summed", "transposed")
 

@@ -11,7 +11,6 @@ from cudnn_py._core.recorder import Recorder
 from cudnn_py._core.region import Region
 from cudnn_py.arrays.spec import image_order, packed_strides
 from cudnn_py.descriptors.batch_norm import BatchNormDescriptor, KernelMode
-from cudnn_py.descriptors.launch import has_fault
 from cudnn_py.descriptors.tensor import MAX_ELEMENTS
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.graph.builder import Graph
@@ -20,6 +19,7 @@ from cudnn_py.ops.base.contract import Route
 from cudnn_py.ops.batch_norm import epilogue
 from cudnn_py.ops.batch_norm.arguments import BatchNormGrads, BatchNormInputs, BatchNormSaved, Settings
 from cudnn_py.ops.batch_norm.layout import Layout, Stage
+from cudnn_py.runtime.faults import has_fault
 
 
 @dataclass

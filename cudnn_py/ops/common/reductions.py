@@ -14,12 +14,12 @@ from cudnn_py._core.recorder import Recorder
 from cudnn_py._core.region import Region
 from cudnn_py.arrays.dtypes import FLOAT64, compute_type
 from cudnn_py.arrays.spec import packed
-from cudnn_py.descriptors.launch import has_fault
 from cudnn_py.descriptors.reduce_tensor import ReduceTensorMode
 from cudnn_py.ops.common import pointwise
 from cudnn_py.ops.common.arithmetic import Arithmetic
 from cudnn_py.ops.common.layouts import like, memory_order
 from cudnn_py.ops.common.pointwise_tiles import TILE
+from cudnn_py.runtime.faults import has_fault
 
 Mode = Literal["sum", "mean", "prod", "min", "max", "abs_max", "norm1", "norm2"]
 MODES: tuple[Mode, ...] = get_args(Mode)

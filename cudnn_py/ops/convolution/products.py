@@ -24,14 +24,14 @@ from cudnn_py.ops.common.activations import activation_node
 from cudnn_py.ops.convolution.geometry import Axis
 from cudnn_py.ops.convolution.padding import Frame
 from cudnn_py.ops.convolution.splitting import Blocks, Operands, Role
-from cudnn_py.runtime import faults
+from cudnn_py.runtime.faults import has_fault
 
 _WIDE_INDICES = (9, 3)  # the first version with engines for 2^31 elements and more
 
 
 def working_type(x: TensorSpec) -> DType:
     """The type that cuDNN is given."""
-    is_faulty = x.ndim == 5 and x.dtype.itemsize == 2 and faults.applies("convolution-3d-half", loader.load().version)
+    is_faulty = x.ndim == 5 and x.dtype.itemsize == 2 and has_fault("convolution-3d-half")
     return FLOAT32 if is_faulty else x.dtype
 
 

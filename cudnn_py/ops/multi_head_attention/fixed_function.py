@@ -20,7 +20,6 @@ from cudnn_py.descriptors.attention import (
     max_steps,
 )
 from cudnn_py.descriptors.attention_sizes import AttentionSizes
-from cudnn_py.descriptors.launch import has_fault
 from cudnn_py.descriptors.seq_data import ALL_AXES, KeysDescriptor, SeqDataDescriptor, with_beam
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.ops.multi_head_attention import padding
@@ -32,6 +31,7 @@ from cudnn_py.ops.multi_head_attention.arguments import (
 )
 from cudnn_py.ops.multi_head_attention.route import AttentionRoute
 from cudnn_py.ops.multi_head_attention.schedule import Schedule, Side, may_shift, schedule
+from cudnn_py.runtime.faults import has_fault
 
 _ROW_MAJOR = (0, 1, 2, 3)
 

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cudnn_py import loader
 from cudnn_py._core import rounding
 from cudnn_py._core.copies import copying, staging
 from cudnn_py._core.recorder import EXACT, Recorder, round_up
@@ -27,7 +26,7 @@ from cudnn_py.graph.compile.attention_guards import rounds_rate
 from cudnn_py.ops.common.arithmetic import Arithmetic
 from cudnn_py.ops.scaled_dot_product_attention.arguments import AttentionInputs, Settings
 from cudnn_py.ops.scaled_dot_product_attention.fused import Fused
-from cudnn_py.runtime import faults
+from cudnn_py.runtime.faults import has_fault
 
 _KEYS, _TILE, _HEAD_SIZE = 128, 128, 16
 _DIGITS, _NUMBERS = 16, 32  # of each number, and for each query, where the rate is made from draws at 1/2
@@ -48,7 +47,7 @@ class DrawnMask:
                 "pass an integer seed"
             )
         self._math, self.rate, self._used = Arithmetic(recorder), rate, 0
-        is_faulty = faults.applies("sdpa-dropout-rate", loader.load().version, recorder.compute_capability)
+        is_faulty = has_fault("sdpa-dropout-rate", recorder.compute_capability)
         if not (is_faulty and rounds_rate(rate)):
             self._kept = _draw(recorder, rate, seed, count, np.eye(_KEYS))
             return

@@ -35,6 +35,7 @@ from cudnn_py.ops.scaled_dot_product_attention.arguments import (
     on_host,
 )
 from cudnn_py.ops.scaled_dot_product_attention.patterns import FP8_WEIGHT_SCALE, Pattern
+from cudnn_py.runtime.faults import has_fault
 
 _SWAP = (0, 1, 3, 2)
 _TILE = 128
@@ -75,7 +76,7 @@ class Fused(Route):
             self._rehearse_backward(Rehearsal(recorder), inputs, output)
             self._must_rehearse = False
         # FP8 has kernels of its own, which the fault's reproducer does not try.
-        skips_keyless = limits.has_fault("sdpa-no-keys", recorder.compute_capability) or inputs.q.dtype.name in FP8
+        skips_keyless = has_fault("sdpa-no-keys", recorder.compute_capability) or inputs.q.dtype.name in FP8
         may_skip = limits.may_skip(self._settings, inputs, skips_keyless)
         if not padding.applies(recorder):
             self._forward_as_given(recorder, inputs, output, saved, may_skip)
@@ -120,7 +121,7 @@ class Fused(Route):
         queries, regions = launch.queries, launch.regions
         clear = self._clears and (may_skip or not queries.is_full)
         may_idle = may_skip and queries.steps == 1 and not queries.is_full
-        if may_idle and limits.has_fault("sdpa-idle-query", recorder.compute_capability):
+        if may_idle and has_fault("sdpa-idle-query", recorder.compute_capability):
             launch.hide_keys_from_idle_queries()
         with ExitStack() as stack:
             y = stack.enter_context(operands.write(recorder, output, output, clear))
@@ -287,7 +288,7 @@ class _Launch:
 
         # Lengths cost time, but without them backward gives NaN for very low scores in a partly filled tile.
         partial = backward and (queries.steps % _TILE or keys.steps % _TILE)
-        partial = partial and limits.has_fault("sdpa-low-scores", recorder.compute_capability)
+        partial = partial and has_fault("sdpa-low-scores", recorder.compute_capability)
         overhangs = queries.steps > keys.steps and (settings.window or settings.causal == "bottom_right")
         if partial or overhangs or not (queries.is_full and keys.is_full):
             regions["q_lengths"], regions["kv_lengths"] = queries.lengths(), keys.lengths()
@@ -303,7 +304,7 @@ class _Launch:
         decodes = queries.steps == 1 and is_plain
         self._as_ragged = limits.pads_as_ragged(inputs, recorder.compute_capability) and not decodes
         if backward and keys.is_ragged and not queries.is_ragged:
-            self._as_ragged |= limits.has_fault("sdpa-empty-keys", recorder.compute_capability)
+            self._as_ragged |= has_fault("sdpa-empty-keys", recorder.compute_capability)
         self._has_padding = limits.has_padding(inputs)
 
     def hide_keys_from_idle_queries(self) -> None:

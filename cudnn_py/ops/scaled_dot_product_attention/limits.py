@@ -17,7 +17,7 @@ from cudnn_py.ops.scaled_dot_product_attention.arguments import (
     lengths_between,
     on_host,
 )
-from cudnn_py.runtime import faults
+from cudnn_py.runtime.faults import has_fault
 
 MAX_BATCH = 65535
 """A larger batch, or more heads, is accepted and then fails to launch."""
@@ -38,10 +38,6 @@ def simplified(settings: Settings, inputs: AttentionInputs) -> Settings:
         if steps == 1 and not settings.window:
             return settings._replace(causal=False)
     return settings
-
-
-def has_fault(name: str, capability: tuple[int, int]) -> bool:
-    return faults.applies(name, loader.load().version, capability)
 
 
 def has_padding(inputs: AttentionInputs) -> bool:

@@ -12,10 +12,10 @@ from cudnn_py._core.recorder import Recorder
 from cudnn_py._core.region import Region
 from cudnn_py.arrays.dtypes import FLOAT64, DType
 from cudnn_py.arrays.spec import TensorSpec, packed
-from cudnn_py.descriptors.launch import has_fault
 from cudnn_py.ops.base.contract import OnlyX, Route, required
 from cudnn_py.ops.common.layouts import like, memory_order
 from cudnn_py.ops.softmax.calls import record_softmax
+from cudnn_py.runtime.faults import has_fault
 
 _TILE = 2**26
 """The elements in one call, unless a single slice has more. It bounds the scratch."""

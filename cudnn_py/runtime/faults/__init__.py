@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from cudnn_py import _checks
+from cudnn_py import _checks, loader
 from cudnn_py.runtime.faults import (  # noqa: F401  (each adds its rows)
     attention,
     attention_reported,
@@ -28,3 +28,8 @@ FAULTS = {fault.name: fault for fault in TABLE}
 def applies(name: str, version: Sequence[int], compute_capability: Sequence[int] | None = None) -> bool:
     """Whether that cuDNN has the fault, on a GPU of that compute capability or, for None, on any."""
     return FAULTS[_checks.choice("name", name, FAULTS)].applies(version, compute_capability)
+
+
+def has_fault(name: str, compute_capability: Sequence[int] | None = None) -> bool:
+    """As `applies`, for the cuDNN that is loaded."""
+    return applies(name, loader.load().version, compute_capability)

@@ -8,8 +8,8 @@ import pytest
 import cudnn_py as dnn
 from cudnn_py import reference
 from cudnn_py.ops.common import attention as unfused
-from cudnn_py.ops.scaled_dot_product_attention import limits
 from cudnn_py.runtime import cuda
+from cudnn_py.runtime.faults import has_fault
 from tests.helpers import assert_close, blank, host, normal, put
 from tests.ops.scaled_dot_product_attention.cases import OPTIONS, PAGED, RAGGED, SHORT, DotProductCase, random_case
 
@@ -206,7 +206,7 @@ def test_nan_among_the_scores_reaches_the_output_and_the_gradients(name, route, 
     y, saved = case.op.forward(**inputs)
     assert np.array_equal(np.isnan(host(y)), np.isnan(case.expected_output()))
     grads = case.op.backward(case.upload_dy(), **inputs, y=y, saved=saved)
-    loses_nan = route == "fused" and limits.has_fault("sdpa-nan-lse", cuda.device_info(0).compute_capability)
+    loses_nan = route == "fused" and has_fault("sdpa-nan-lse", cuda.device_info(0).compute_capability)
     for other, expected in case.expected_grads().items():
         found = host(getattr(grads, other))[np.isnan(expected)]
         assert (~np.isfinite(found) if loses_nan and other in ("v", "bias") else np.isnan(found)).all(), other
