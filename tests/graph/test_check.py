@@ -73,13 +73,12 @@ def test_a_short_mask_takes_both_branches(length):
     assert set(trial_data.choose(*contents(g)).inputs[1].period) == {False, True}
 
 
-@pytest.mark.parametrize(("least", "launches"), [(0, 1), (0.3, 2)])
-def test_a_second_launch_follows_where_the_first_would_hide_an_input(least, launches):
+def test_the_second_launch_shows_an_input_that_the_first_hides():
     g = dnn.Graph()
     x = g.input("x", dnn.TensorSpec((8, 16), "float32"))
-    g.output("y", g.pointwise("min", abs(x), least) if least else -x)  # no whole number but 0 is that small
-    *_, last = found = trial_data.rounds(*contents(g))
-    assert len(found) == launches and last.samples[0].expected.why_wrong(np.full((8, 16), 0.3))
+    g.output("y", g.pointwise("min", abs(x), 0.3))  # no whole number but 0 is that small
+    first, second = (data.samples[0].expected for data in trial_data.rounds(*contents(g)))
+    assert not first.why_wrong(np.full((8, 16), 0.3)) and second.why_wrong(np.full((8, 16), 0.3))
 
 
 def test_a_small_term_shows_beside_the_large_numbers_for_a_maximum():

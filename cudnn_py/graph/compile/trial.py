@@ -24,7 +24,7 @@ from cudnn_py.graph.structure import Structure
 from cudnn_py.runtime import capture, cuda
 from cudnn_py.runtime.thread_state import state_of
 
-_BAND, _CHUNK = 2**16, 2**24
+_BAND, _CHUNK = 2**16, 2**22
 _BLANK = 0xFD  # in every byte, it is a NaN that no kernel makes, or a number near the end of the type's range
 _NON_BLOCKING = 1
 
@@ -103,7 +103,8 @@ class Trial:
             if not array.has_whole_bands():
                 return f"it wrote outside {name}"
         for index in trial_data.compared_outputs(graph):
-            if reason := self._compare(index, arrays[index], [own for own in data.samples if own.output == index]):
+            samples = [own for own in data.samples if own.output == index]
+            if reason := self._compare(index, arrays[index], samples, whole=data is self._rounds[0]):
                 return f"in {tensors[index].name}, {reason}"
         return None
 
@@ -126,23 +127,25 @@ class Trial:
             state.run_calls(stream, calls, is_new=True)
         cuda.call("cuStreamSynchronize", stream)
 
-    def _compare(self, index: int, array: _Guarded, samples: list[trial_data.Sample]) -> str | None:
+    def _compare(self, index: int, array: _Guarded, samples: list[trial_data.Sample], whole: bool) -> str | None:
+        """Compare an output's samples. With `whole`, also read all of it, to find elements that were not written."""
         spec = self._graph.tensors[index].spec
-        if not samples:
+        if whole and not samples:
             logger.info(
                 "the values of %s are not checked: they take too long to compute", self._graph.tensors[index].name
             )
         bits, width = np.dtype(f"u{spec.dtype.itemsize}"), spec.dtype.itemsize
         wanted = [places(spec, sample.box) for sample in samples]
         found, blanks = [np.empty(where.shape, bits) for where in wanted], 0
-        for start in range(0, array.size, _CHUNK):
+        starts = np.unique(np.concatenate([[], *(where.ravel() * width // _CHUNK * _CHUNK for where in wanted)]))
+        for start in range(0, array.size, _CHUNK) if whole else map(int, starts):
             chunk = array.read(start, min(_CHUNK, array.size - start)).view(bits)
             blanks += int(np.count_nonzero(chunk == int.from_bytes([_BLANK] * width)))
             for where, values in zip(wanted, found, strict=True):
                 is_here = (where >= start // width) & (where < start // width + len(chunk))
                 values[is_here] = chunk[where[is_here] - start // width]
         gaps = array.size // width - spec.size
-        if width > 1 and not self._graph.is_attention and blanks != gaps:  # one byte may be blank by chance
+        if whole and width > 1 and not self._graph.is_attention and blanks != gaps:  # one byte may be blank by chance
             return f"{blanks - gaps:,} elements were never written" if blanks > gaps else "the gaps were written"
         for sample, values in zip(samples, found, strict=True):
             if reason := sample.expected.why_wrong(values != 0 if spec.dtype.kind == "b" else values.view(spec.dtype)):

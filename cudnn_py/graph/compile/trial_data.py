@@ -11,7 +11,7 @@ import numpy as np
 
 from cudnn_py.arrays.dtypes import INT32
 from cudnn_py.arrays.spec import TensorSpec, byte_range, moving_axes
-from cudnn_py.graph.evaluation.evaluator import Evaluator, TooMuchWorkError
+from cudnn_py.graph.evaluation.evaluator import TooMuchWorkError
 from cudnn_py.graph.evaluation.expecting import Expectations, Expected
 from cudnn_py.graph.evaluation.matrices import places
 from cudnn_py.graph.evaluation.operands import Array, Box, reads_of, whole
@@ -88,20 +88,11 @@ def choose(graph: Structure, scalars: Mapping[int, bytes]) -> TrialData:
 
 
 def rounds(graph: Structure, scalars: Mapping[int, bytes]) -> list[TrialData]:
-    """List the data for each launch. A second, on normal values, follows if the first could hide a fault."""
-    first, fixed = choose(graph, scalars), valid_indices(graph, np.random.default_rng(0))
-    varying = (index for index, own in first.inputs.items() if len(own.period) > 1 and index not in fixed)
-    may_drown = _takes_extremes(graph) and bool(graph.of_kind("pointwise"))  # its large numbers hide small terms
-    if not first.samples or (not may_drown and all(_shows_misreading(graph, scalars, first, own) for own in varying)):
+    """List the data for each launch. The second has normal values, since a few numbers can hide a fault by chance."""
+    if not (first := choose(graph, scalars)).samples:
         return [first]
     normal = (np.random.default_rng(0).normal(size=_PERIOD) // _STEP + 0.5) * _STEP
     return [first, _with_samples(graph, scalars, _inputs(graph, normal / 2 if graph.is_attention else normal, {}))]
-
-
-def _shows_misreading(graph: Structure, scalars: Mapping[int, bytes], data: TrialData, index: int) -> bool:
-    shifted = Repeating(data.inputs[index].spec, np.roll(data.inputs[index].period, 1))
-    evaluator = Evaluator(graph, scalars, data.inputs | {index: shifted})
-    return any(own.expected.why_wrong(evaluator.values(own.output, own.box)) for own in data.samples)
 
 
 def _with_samples(graph: Structure, scalars: Mapping[int, bytes], inputs: dict[int, Repeating]) -> TrialData:
