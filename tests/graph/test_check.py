@@ -65,12 +65,13 @@ def test_a_wrong_term_shows_beside_a_long_sum(inner):
     assert expected.why_wrong(product + biases) and expected.why_wrong(product + np.roll(biases, 1) + indices)
 
 
-@pytest.mark.parametrize("length", [2, 3, 4])
+@pytest.mark.parametrize("length", [1, 2, 3, 4])
 def test_a_short_mask_takes_both_branches(length):
     g = dnn.Graph()
     x, mask = g.input("x", dnn.TensorSpec((length, 8), "float32")), g.input("mask", dnn.TensorSpec((length, 1), "bool"))
     g.output("y", g.pointwise("binary_select", x, 0.5, mask))
-    assert set(trial_data.choose(*contents(g)).inputs[1].period) == {False, True}
+    first, second = (data.inputs[1].period for data in trial_data.rounds(*contents(g)))
+    assert {first[0], second[0]} == {False, True} and len(set(first)) == min(length, 2)
 
 
 def test_the_second_launch_shows_an_input_that_the_first_hides():

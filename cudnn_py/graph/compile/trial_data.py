@@ -92,7 +92,8 @@ def rounds(graph: Structure, scalars: Mapping[int, bytes]) -> list[TrialData]:
     if not (first := choose(graph, scalars)).samples:
         return [first]
     normal = (np.random.default_rng(0).normal(size=_PERIOD) // _STEP + 0.5) * _STEP
-    return [first, _with_samples(graph, scalars, _inputs(graph, normal / 2 if graph.is_attention else normal, {}))]
+    inputs = _inputs(graph, normal / 2, {}) if graph.is_attention else _inputs(graph, normal, {}, mask_start=(0, 1))
+    return [first, _with_samples(graph, scalars, inputs)]
 
 
 def _with_samples(graph: Structure, scalars: Mapping[int, bytes], inputs: dict[int, Repeating]) -> TrialData:
@@ -134,7 +135,9 @@ def _scales(graph: Structure) -> dict[int, float]:
     return scales
 
 
-def _inputs(graph: Structure, numbers: Array, scales: Mapping[int, float]) -> dict[int, Repeating]:
+def _inputs(
+    graph: Structure, numbers: Array, scales: Mapping[int, float], mask_start: tuple[int, int] = (1, 0)
+) -> dict[int, Repeating]:
     generator, inputs = np.random.default_rng(0), {}
     fixed = valid_indices(graph, generator)
     for index in graph.used():
@@ -144,7 +147,7 @@ def _inputs(graph: Structure, numbers: Array, scales: Mapping[int, float]) -> di
             count = min(byte_range(spec)[1] // spec.dtype.itemsize, _PERIOD)
             period = generator.choice(np.asarray(choices.get(spec.dtype.kind, numbers * scales.get(index, 1))), count)
             if spec.dtype.kind in "biu":  # even a short mask takes both branches
-                period[:2] = [1, 0][:count]
+                period[:2] = mask_start[:count]
             # A lone number is mostly a scale, and an engine may count on that being positive.
             inputs[index] = Repeating(spec, fixed.get(index, abs(period) if spec.size == 1 else period))
     return inputs
