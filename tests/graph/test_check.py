@@ -11,6 +11,7 @@ from cudnn_py.graph.compile import compiler, trial, trial_data
 from cudnn_py.graph.compile.search import Search
 from cudnn_py.graph.core import contents
 from cudnn_py.graph.evaluation.evaluator import Evaluator, converted
+from cudnn_py.graph.evaluation.expecting import Expectations
 from tests.fuzz.graphs.drawing import FAMILIES, Drawing
 from tests.graph import cases, wrong_fusions
 from tests.graph.bench import Bench
@@ -80,6 +81,15 @@ def test_the_second_launch_shows_an_input_that_the_first_hides():
     g.output("y", g.pointwise("min", abs(x), 0.3))  # no whole number but 0 is that small
     first, second = (data.samples[0].expected for data in trial_data.rounds(*contents(g)))
     assert not first.why_wrong(np.full((8, 16), 0.3)) and second.why_wrong(np.full((8, 16), 0.3))
+
+
+def test_a_value_beside_a_pole_is_not_compared():
+    g = dnn.Graph()
+    x = g.input("x", dnn.TensorSpec((2,), "float32"))
+    g.output("y", 1 / (1 + g.pointwise("erf", x)))  # float32 rounds erf(-5) to -1
+    graph, scalars = contents(g)
+    expected = Expectations(graph, scalars, {0: np.array([-5.0, 0])}).of(g._outputs[0], (range(2),))
+    assert not expected.why_wrong(np.array([np.inf, 1])) and expected.why_wrong(np.array([np.inf, 1.5]))
 
 
 def test_a_small_term_shows_beside_the_large_numbers_for_a_maximum():

@@ -43,6 +43,20 @@ def test_broadcast_over_the_batch(described, shape, other):
     refused(b, described, "pointwise-batch-broadcast")
 
 
+@pytest.mark.parametrize(
+    ("batch", "axis", "is_wrong"),
+    [((3,), 0, True), ((3,), 1, True), ((3,), 2, False), ((1,), 1, False), ((), 0, False)],
+)
+def test_an_index_after_a_batched_matmul(described, batch, axis, is_wrong):
+    b = Bench()
+    y = b.normal((*batch, 256, 32))[0] @ b.normal((*batch, 32, 64))[0]
+    b.expect(y + b.graph.pointwise("gen_index", y, axis=axis), None)
+    if is_wrong:
+        refused(b, described, "matmul-batched-index")
+    else:
+        assert b.graph.engines(described)
+
+
 def test_a_column_that_is_repeated_over_the_batch_by_its_stride(described):
     b = Bench()
     column = b.graph.input("column", dnn.TensorSpec((4, 8, 1), "float32", (0, 1, 1)))

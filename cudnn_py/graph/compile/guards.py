@@ -120,6 +120,12 @@ def _own_sizes(graph: Structure, node: Node) -> bool:
     return not graph.is_attention and any("override" in port for port, _ in node.reads)
 
 
+def _batched_index(graph: Structure, node: Node) -> bool:
+    if (graph.kind, node.kind) != ("fused matmul", "matmul") or graph.results(node)[0].spec.shape[0] == 1:
+        return False
+    return any(later.mode == "gen_index" and later.option("axis") < 2 for later in graph.after(node))
+
+
 def _in_memory_of_pointwise(graph: Structure, node: Node) -> list[TensorSpec]:
     if any(other.kind != "pointwise" for other in graph.nodes):
         return []
@@ -163,6 +169,7 @@ _ON_NODES: dict[str, Callable[[Structure, Node], bool]] = {
     "instance-norm-stream": lambda graph, node: (
         (node.kind, node.mode) == ("norm_backward", "instance") and graph.operands(node)[0].spec.shape[0] > 1
     ),
+    "matmul-batched-index": _batched_index,
     "matmul-own-sizes": _own_sizes,
     "matmul-tf32": _matmul_tf32,
     "max-pool-backward-no-index": _max_pool_without_index,

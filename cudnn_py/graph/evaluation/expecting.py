@@ -1,7 +1,7 @@
 """What a right kernel may give: the evaluator's values, and how far rounding can move them.
 
 The graph is evaluated again with each inexact result off by a little more than a kernel's rounding. So an element
-that cancels, or that lies beside a jump, gets a wide allowance. One that meets NaN or an overflow is not compared.
+that cancels, or that lies beside a jump, gets a wide allowance. One at NaN, a pole or an overflow is not compared.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from cudnn_py.graph.structure import Node, Structure
 _SIGNS = (0, 1, -1, None, None)  # of the errors in each evaluation. None draws them
 _SPREADS, _TYPICAL = 4, 95  # the second is a percentile of the magnitudes
 _OF_TYPICAL, _OF_TYPICAL_IF_ROUGH = 2**-7, 2**-5
+_BESIDE_POLE = 64  # a value that any rounding shrinks by this factor is that near a pole
 _MASKED = 2**-20  # attention's engines skip what a mask hides, even if its scores are only low
 _HALF_TYPES = ("CUDNN_DATA_HALF", "CUDNN_DATA_BFLOAT16")
 _STRAYS, _STRAYS_BESIDE_JUMPS = 0.005, 0.02
@@ -75,8 +76,9 @@ class Expectations:
         values, *others = (evaluator.values(index, box) for evaluator in self._evaluators)
         with np.errstate(invalid="ignore"):
             allowance = _SPREADS * abs(np.array(others) - values).max(0)
-        allowance += self._of_typical * _typical(values) + self._least
-        return Expected(values, np.where(np.isfinite(allowance), allowance, np.nan), self._strays)
+        is_at_pole = abs(values) > _BESIDE_POLE * abs(np.array(others)).max(0)  # rounding may land on the pole itself
+        allowance += self._of_typical * _typical(values[~is_at_pole]) + self._least
+        return Expected(values, np.where(np.isfinite(allowance) & ~is_at_pole, allowance, np.nan), self._strays)
 
 
 def _has_rough_sums(graph: Structure) -> bool:

@@ -40,6 +40,19 @@ def _(lab: Lab) -> None:
 
 
 @row(
+    name="matmul-batched-index",
+    condition="gen_index along the batch or the rows after a matmul with several matrices, outside attention",
+    effect="the index is too low by 1 in some rows of the later matrices, which may be too few for the check to notice",
+    route="Graph refuses it; pass the indices as an input",
+    evidence="measured on an H200 with 9.19.0",
+)
+def _(lab: Lab) -> None:
+    y = lab.input((3, 16, 16)) @ lab.input((3, 16, 48))
+    lab.output(y + lab.g.pointwise("gen_index", y, axis=0) * 8)
+    lab.check_graph()
+
+
+@row(
     name="matmul-own-sizes",
     condition="a matmul with each batch entry's own m, n or k, outside attention",
     effect="every engine ignores them",

@@ -17,10 +17,11 @@ from tests.fuzz.running import context_is_broken
 from tests.helpers import Guarded
 
 CAUGHT, MISJUDGED = "caught", "right but refused"
+_SECOND_OPINIONS = {}, {"step": 0.5}, {"spread": 3}  # a refused kernel counts as right if it is on all of this data
 GRAPH_FAILURES = (*FAILURES, MISJUDGED)
 
 
-def random_inputs(structure, step=2**-7):
+def random_inputs(structure, step=2**-7, spread=1):
     """By position. Lengths, offsets and page tables are valid.
 
     Floats are normal, and rounded to the middles of steps. So TF32 holds them exactly, and large steps give ties.
@@ -34,7 +35,7 @@ def random_inputs(structure, step=2**-7):
             if spec.dtype.kind in "biu":
                 period = generator.integers(-4 * (spec.dtype == np.int8), 5, count)
             else:
-                period = (generator.normal(0, 0.5 if structure.is_attention else 1, count) // step + 0.5) * step
+                period = (generator.normal(0, spread / (1 + structure.is_attention), count) // step + 0.5) * step
             memory = trial_data.Repeating(spec, fixed.get(index, period))
             inputs[index] = memory[tuple(map(slice, [0] * spec.ndim, spec.shape))]
     return inputs
@@ -82,7 +83,7 @@ def _outcome(graph, options, check):
             raise
         can_launch = "refused to launch" not in error.reason
         plan = can_launch and graph.build(check=False, **options)
-        is_right = plan and all(verdict(graph, plan, **data)[0] == RIGHT for data in ({}, {"step": 0.5}))
+        is_right = plan and all(verdict(graph, plan, **data)[0] == RIGHT for data in _SECOND_OPINIONS)
         return MISJUDGED if is_right else CAUGHT, error.reason.partition("\n")[0]
     return verdict(graph, plan)
 
