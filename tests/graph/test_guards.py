@@ -57,6 +57,18 @@ def test_an_index_after_a_batched_matmul(described, batch, axis, is_wrong):
         assert b.graph.engines(described)
 
 
+@pytest.mark.parametrize("layout", ["packed", "channels_last"])
+def test_a_reduction_after_a_convolution_needs_channels_last(described, layout):
+    b = Bench()
+    x, w = (b.normal(shape, layout=layout)[0] for shape in ((1, 16, 5, 5), (8, 16, 1, 1)))
+    b.expect(b.graph.reduce("add", abs(b.graph.convolution(x, w)), range(4)), None)
+    if layout == "packed":
+        with pytest.raises(dnn.NotSupportedError, match="has the fault 'convolution-fused-reduction'"):
+            b.graph.engines(described)
+    else:
+        assert b.graph.engines(described)
+
+
 def test_a_column_that_is_repeated_over_the_batch_by_its_stride(described):
     b = Bench()
     column = b.graph.input("column", dnn.TensorSpec((4, 8, 1), "float32", (0, 1, 1)))

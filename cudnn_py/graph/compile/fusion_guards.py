@@ -1,4 +1,4 @@
-"""The fusions that can crash, which the check in `Graph.build` would not survive."""
+"""The faulty fusions that the check in `Graph.build` would not survive, or could miss."""
 
 from __future__ import annotations
 
@@ -40,6 +40,11 @@ def _before_convolution(graph: Structure, node: Node) -> bool:
     return any(t.role == "virtual" for t in pair) and not all(is_channels_last(t.spec) for t in pair)
 
 
+def _reduced_channels_first(graph: Structure, node: Node) -> bool:
+    is_reduced = node.kind.startswith("convolution") and any(own.kind == "reduction" for own in graph.after(node))
+    return is_reduced and not all(is_channels_last(tensor.spec) for tensor in graph.operands(node)[:2])
+
+
 def _narrow_groups(graph: Structure, node: Node) -> bool:
     """The engines check a group's alignment in the type of the operands, but not in those of the other tensors."""
     if graph.kind != f"fused {node.kind}" or node.kind not in ("convolution_forward", "convolution_backward_data"):
@@ -76,6 +81,7 @@ CONDITIONS: dict[str, Callable[[Structure, Node], bool]] = {
     "convolution-fused-groups": _narrow_groups,
     "convolution-fused-input": _before_convolution,
     "convolution-fused-layouts": _after_convolution,
+    "convolution-fused-reduction": _reduced_channels_first,
     "matmul-fp8-constants": _fp8_with_constants,
     "matmul-narrowed-result": _narrowed_result,
     "norm-backward-fused": lambda graph, node: (

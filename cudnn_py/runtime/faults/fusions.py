@@ -1,4 +1,4 @@
-"""The faults of fusions that can crash, which the check in `Graph.build` would not survive."""
+"""The faults of fusions that the check in `Graph.build` would not survive, or could miss."""
 
 from cudnn_py.runtime.faults.fault import ON_H100, Engines, Lab, row
 
@@ -69,6 +69,20 @@ def _(lab: Lab) -> None:
 def _(lab: Lab) -> None:
     x, w = (lab.input(shape, layout=_LAST, alignment=2) for shape in ((2, 16, 6, 8), (8, 16, 1, 1)))
     lab.output(lab.g.pointwise("sin", lab.g.convolution(x, w)))
+    lab.check_graph()
+
+
+@row(
+    name="convolution-fused-reduction",
+    condition="a reduction after a convolution or one of its gradients, unless both operands are channels-last",
+    effect="the operands are read as if they were channels-last, which the reduction may hide from the check",
+    route="Graph passes over them, which leaves none. Use channels-last, or split the graph",
+    evidence="measured on an H200 with 9.19.0",
+    engines=_compiled(_FORWARD, _DATA, _FILTER),
+)
+def _(lab: Lab) -> None:
+    y = lab.g.convolution(lab.input((1, 16, 5, 5)), lab.input((8, 16, 1, 1)))
+    lab.output(lab.g.reduce("add", lab.g.pointwise("softplus_fwd", y), (2, 3)))
     lab.check_graph()
 
 
