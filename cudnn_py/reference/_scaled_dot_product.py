@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,6 +21,19 @@ class AttentionGrads(NamedTuple):
     k: Array
     v: Array
     bias: Array | None
+
+    @property
+    def sinks(self) -> Array | None:
+        """A fifth item in the calls that have `sinks`, and None in others."""
+        return None
+
+
+class AttentionGradsWithSinks(NamedTuple):
+    q: Array
+    k: Array
+    v: Array
+    bias: Array | None
+    sinks: Array
 
 
 class _Side:
@@ -46,7 +59,7 @@ class _Side:
             entry[:, :length] = x[start : start + length].swapaxes(0, 1)
         return result
 
-    def own(self, x: Array, unused: float = 0) -> Array:
+    def own(self, x: Array, unused: ArrayLike = 0) -> Array:
         if self.offsets is None:
             return x
         result = np.full((self.tokens, x.shape[1], *x.shape[3:]), unused, np.float64)
@@ -76,6 +89,8 @@ class _Attention:
         kv_offsets: ArrayLike | None = None,
         page_table: ArrayLike | None = None,
         keep: ArrayLike = 1.0,
+        sinks: ArrayLike | None = None,
+        alibi_slopes: ArrayLike | None = None,
     ) -> None:
         q, k, v = map(float64, (q, k, v))
         if page_table is not None:
@@ -90,13 +105,25 @@ class _Attention:
         self.slope = 1 - np.tanh(scores / softcap) ** 2 if softcap else 1.0
         scores = softcap * np.tanh(scores / softcap) if softcap else scores
         seen = visible(self.queries.steps, self.keys.steps, self.queries.lengths, self.keys.lengths, causal, window)
-        self.probabilities, lse = softmax(scores if bias is None else scores + float64(bias), seen & np.asarray(mask))
+        scores = scores if bias is None else scores + float64(bias)
+        if alibi_slopes is not None:
+            shift = self.keys.lengths - self.queries.lengths if causal == "bottom_right" else 0
+            distances = abs(np.arange(self.queries.steps)[:, None] + shift - np.arange(self.keys.steps))
+            scores = scores - float64(alibi_slopes)[:, None, None] * distances
+        # A sink is one more key, which every query sees, and whose value is 0.
+        self.has_sinks = sinks is not None
+        last = np.full(q.shape[1], -np.inf) if sinks is None else float64(sinks)
+        scores = np.where(seen & np.asarray(mask), scores, -np.inf)
+        scores = np.concatenate([scores, np.broadcast_to(last[:, None, None], (*scores.shape[:3], 1))], -1)
+        shares, lse = softmax(scores, np.array(True))
+        self.probabilities, self.sink_shares = shares[..., :-1], shares[..., -1]
         y = (self.probabilities * self.keep) @ self.v
-        self.result = AttentionResult(self.queries.own(y), self.queries.own(lse, -np.inf))
+        self.result = AttentionResult(self.queries.own(y), self.queries.own(lse, last))
 
     def backward(self, dy: ArrayLike) -> AttentionGrads:
         dy = self.queries.padded(dy)
-        dscores = softmax_backward(dy @ self.v.mT * self.keep, self.probabilities)
+        dweights = dy @ self.v.mT * self.keep
+        dscores = softmax_backward(dweights, self.probabilities)
         dbias = None
         if self.bias is not None:
             shape = np.shape(self.bias)
@@ -107,7 +134,9 @@ class _Attention:
             self.keys.own(x.reshape(len(x), x.shape[1] // self.group, self.group, *x.shape[2:]).sum(2))
             for x in (dscores.mT @ self.q, (self.probabilities * self.keep).mT @ dy)
         )
-        return AttentionGrads(self.queries.own(dscores @ self.k), dk, dv, dbias)
+        grads = AttentionGrads(self.queries.own(dscores @ self.k), dk, dv, dbias)
+        dsinks = -(self.sink_shares * (dweights * self.probabilities).sum(-1)).sum((0, 2))
+        return cast(Any, AttentionGradsWithSinks(*grads, dsinks)) if self.has_sinks else grads
 
 
 def scaled_dot_product_attention(q: ArrayLike, k: ArrayLike, v: ArrayLike, **options: Any) -> AttentionResult:

@@ -30,6 +30,7 @@ def attention(backward=False, dtype="bfloat16", float32_bias=False, **options):
     with (
         mock.patch.object(recording, "undecided_reason", lambda graph, *_: graphs.append(graph)),
         mock.patch.object(limits, "v_size_for_backward", lambda *_: 0),
+        mock.patch.object(limits, "needs_two_queries", lambda *_: False),
     ):
         plan = case.op.plan_forward(**case.arrays, **case.values, device=describe("H200"))
         if backward:

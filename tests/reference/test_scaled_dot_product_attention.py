@@ -32,6 +32,27 @@ def test_dot_product_matches_pytorch(options):
         assert found is None or reference.relative_error(found, leaf.grad) < 1e-12
 
 
+@pytest.mark.parametrize(("causal", "shift"), [(False, 0), (True, 0), ("bottom_right", 32)])
+def test_alibi_is_a_bias_of_distances(causal, shift):
+    arrays = DotProductCase("float64", alibi_slopes=True).arrays
+    found = reference.scaled_dot_product_attention(**arrays, causal=causal)
+    slopes = arrays.pop("alibi_slopes").astype("float64")
+    bias = [[[-slope * abs(i + shift - j) for j in range(72)] for i in range(40)] for slope in slopes]
+    assert (
+        reference.relative_error(found.y, reference.scaled_dot_product_attention(**arrays, bias=bias, causal=causal).y)
+        < 1e-12
+    )
+
+
+def test_a_sink_counts_in_the_sum_alone():
+    q, k, v, sinks = DotProductCase("float64", sinks=True).arrays.values()
+    powers = np.exp(q @ k.mT / 4)
+    total = powers.sum(-1) + np.exp(sinks)[:, None]
+    y, lse = reference.scaled_dot_product_attention(q, k, v, sinks=sinks)
+    assert reference.relative_error(y, powers @ v / total[..., None]) < 1e-12
+    assert reference.relative_error(lse, np.log(total)) < 1e-12
+
+
 def test_ragged_and_paged_batches_are_their_sequences_one_by_one():
     ragged, paged = DotProductCase("float64", **OPTIONS["ragged"]), DotProductCase("float64", **OPTIONS["paged"])
     (a, b), (c, d) = ragged.values["q_offsets"][1:3], ragged.values["kv_offsets"][1:3]

@@ -219,7 +219,7 @@ def _as_rows(recorder: Recorder, source: Region, axes: list[Axis]) -> list[Axis]
     for rows in [axes] if is_float else [axes, [*axes, ELEMENT]]:
         if len(rows) > (3 if recorder.dynamic else 2) or not by_driver.fits_one_call(rows, itemsize):
             continue
-        if len(rows) == 1 or (recorder.dynamic and (not is_float or source.size <= _SMALL_COPY)):
+        if len(rows) == 1 or not is_float or (recorder.dynamic and source.size <= _SMALL_COPY):
             return rows
         if rows[-1].size * itemsize >= _WIDE_ROW:
             return rows

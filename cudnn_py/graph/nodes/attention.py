@@ -14,34 +14,41 @@ from cudnn_py.graph.nodes.pointwise import PointwiseNodes
 from cudnn_py.graph.nodes.reduction import ReductionNodes
 
 _Score = Callable[[GraphTensor], GraphTensor] | None
+_Sink = GraphTensor | None
 _Pair = tuple[GraphTensor, GraphTensor]
 
 
 class AttentionNodes(MatmulNodes, MovementNodes, PointwiseNodes, ReductionNodes):
     @overload
     def softmax(
-        self, x: GraphTensor, axis: int = -1, *, lse: Literal[False] = False, dtype: object = None
+        self, x: GraphTensor, axis: int = -1, *, lse: Literal[False] = False, dtype: object = None, sink: _Sink = None
     ) -> GraphTensor: ...
 
     @overload
-    def softmax(self, x: GraphTensor, axis: int = -1, *, lse: Literal[True], dtype: object = None) -> _Pair: ...
+    def softmax(
+        self, x: GraphTensor, axis: int = -1, *, lse: Literal[True], dtype: object = None, sink: _Sink = None
+    ) -> _Pair: ...
 
     @named_errors
     def softmax(
-        self, x: GraphTensor, axis: int = -1, *, lse: bool = False, dtype: object = None
+        self, x: GraphTensor, axis: int = -1, *, lse: bool = False, dtype: object = None, sink: _Sink = None
     ) -> GraphTensor | _Pair:
         """Take the softmax along an axis. With `lse=True`, also return the logarithm of the sum of `exp(x)`.
 
         cuDNN runs it only between attention's two matmuls. So after a matmul, the result has the type of that one's
-        left operand, as the next one needs it.
+        left operand, as the next one needs it. `sink` is one more value for each row, which counts in the sum alone.
         """
         rank = len(self._own("x", x).shape)
         axes, lse = [_checks.integer("axis", axis, -rank, rank - 1)], _checks.flag("lse", lse)
         if dtype is None and (products := [node for node in self._nodes if node.kind == "matmul"]):
             dtype = self._tensors[products[-1].reads[0][1]].spec.dtype
         top = self.reduce("max", x, axes)
+        if sink is not None:
+            top = self.pointwise("max", top, self._own("sink", sink))
         powers = self.pointwise("exp", x - top)
         total = self.reduce("add", powers, axes)
+        if sink is not None:
+            total = total + self.pointwise("exp", sink - top)
         logarithm = top + self.pointwise("log", total)
         self._allow_unused(logarithm)
         weights = self.pointwise("div", powers, total, dtype=dtype)

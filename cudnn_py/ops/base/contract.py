@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence, Set
@@ -43,6 +44,17 @@ class OnlyX(NamedTuple, Generic[A]):
     """The inputs, or the gradients, of an operation on one array."""
 
     x: A | Any
+
+
+def with_further_item(kind: Any, name: str) -> Any:
+    """Make a subclass of a released tuple of gradients, with `name` as a further item, for the calls with that input.
+
+    Other calls keep the tuple that their programs unpack. An operation has the subclass as its `_Grads`, and chooses
+    between the two in `_specs`. So that it pickles, keep it in the module of `kind`, under its own name.
+    """
+    title = f"{kind.__name__}With{name.title()}"
+    longer = collections.namedtuple(title, [*kind._fields, name])  # type: ignore[misc]
+    return type(title, (longer, kind), {"__slots__": (), "__module__": kind.__module__, "__doc__": kind.__doc__})
 
 
 def required(y: Region | None, why: str = "the gradient needs forward's output") -> Region:

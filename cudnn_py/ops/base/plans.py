@@ -198,7 +198,7 @@ class BackwardPlan(_OperationPlan):
             self._route.backward(recorder, inputs, dy, y, saved, self._package(parts))
 
     def _package(self, parts: Mapping[str, Any]) -> Any:
-        return self._contract.grads.unflatten(parts)
+        return self._contract.grads._replace(kind=type(self.output)).unflatten(parts)
 
     def __call__(  # type: ignore[override]
         self,
@@ -233,19 +233,18 @@ class BackwardPlan(_OperationPlan):
 
 
 def backward_of(forward: ForwardPlan, dy: Mapping[str, TensorSpec], needs: tuple[str, ...]) -> BackwardPlan:
-    """Plan backward on forward's route or, if that refuses, on the route's fallback."""
+    """Plan backward on forward's route or, if that refuses, on the first of its fallbacks that does not."""
     problem, route = forward._problem._replace(values=signature_of(forward).values), forward._route  # noqa: SLF001
     specs = Specs(forward.output, forward.saved, forward._grads)  # noqa: SLF001
-    try:
-        return BackwardPlan(problem, specs, route, dy, needs)
-    except NotSupportedError as error:
-        if route.backward_fallback is None or problem.contract.op.route is not None:
-            raise
-        shortage = error if isinstance(error, TooLargeError) else None
-    try:
-        return BackwardPlan(problem, specs, route.backward_fallback, dy, needs)
-    except NotSupportedError as error:
-        raise shortage or error from None
+    shortage = None
+    while True:
+        try:
+            return BackwardPlan(problem, specs, route, dy, needs)
+        except NotSupportedError as error:
+            shortage = shortage or (error if isinstance(error, TooLargeError) else None)
+            if route.backward_fallback is None or problem.contract.op.route not in (None, route.backward_fallback.name):
+                raise shortage or error from None
+        route = route.backward_fallback
 
 
 def has_open_reserve(specs: Specs) -> bool:

@@ -92,6 +92,7 @@ class Attention:
     bias: Region | None = None
     softcap: float | None = None
     dropout: Randomness | None = None
+    alibi_slopes: Region | None = None
 
     def _tiles(self) -> Iterator[_Tile]:
         (batch, heads, steps, _), (_, kv_heads, keys, _) = self.q.shape, self.k.shape
@@ -106,15 +107,28 @@ class Attention:
             with self.math.recorder.scope():
                 yield _Tile(entries, some_heads, kv_heads)
 
-    def _margin(self, tile: _Tile, batch: int) -> Region:
-        """A whole number for each query and key, which is above 0 where the query sees the key."""
+    def _positions(self, tile: _Tile, batch: int) -> tuple[Region, Region, Region]:
+        """The index of each query, that of each key for each query, and that of the key on each query's diagonal."""
         math, seen, steps, keys = self.math, self.visibility, self.q.shape[2], self.k.shape[2]
-        q_lengths, kv_lengths = (math.load(tile.of(lengths)) for lengths in seen[:2])
         rows = math.expand(math.constant(range(steps), (1, 1, steps, 1)), (batch, 1, steps, 1))
         columns = math.expand(math.constant(range(keys), (1, 1, 1, keys)), (batch, 1, steps, keys))
-        diagonal = rows
-        if seen.causal == "bottom_right":
-            diagonal = math.combine("add", math.combine("add", rows, kv_lengths), q_lengths, (1, -1))
+        if seen.causal != "bottom_right":
+            return rows, columns, rows
+        q_lengths, kv_lengths = (math.load(tile.of(lengths)) for lengths in seen[:2])
+        return rows, columns, math.combine("add", math.combine("add", rows, kv_lengths), q_lengths, (1, -1))
+
+    def _subtract_alibi(self, tile: _Tile, scores: Region, slopes: Region) -> None:
+        math = self.math
+        with math.recorder.scope():
+            _, columns, diagonal = self._positions(tile, scores.shape[0])
+            terms = math.expand(math.magnitude(math.combine("add", columns, diagonal, (1, -1))), scores.shape)
+            math.combine("add", scores, math.combine("mul", terms, math.load(slopes), out=terms), (1, -1), scores)
+
+    def _margin(self, tile: _Tile, batch: int) -> Region:
+        """A whole number for each query and key, which is above 0 where the query sees the key."""
+        math, seen = self.math, self.visibility
+        q_lengths, kv_lengths = (math.load(tile.of(lengths)) for lengths in seen[:2])
+        rows, columns, diagonal = self._positions(tile, batch)
         left, right = seen.window or (None, None)
         right = 0 if seen.causal else right
         ranges = [math.load(tile.of(ends)) for ends in seen.ranges]
@@ -141,6 +155,8 @@ class Attention:
             math.scale(scores, self.scale)
         if self.bias:
             math.combine("add", scores, math.load(tile.of(self.bias)), out=scores)
+        if self.alibi_slopes:
+            self._subtract_alibi(tile, scores, tile.of(self.alibi_slopes))
         with math.recorder.scope():
             margin = self._margin(tile, q.shape[0])
             shown = math.select(scores, margin)

@@ -8,10 +8,12 @@ from typing import Any, Generic, Literal, NamedTuple, Self, SupportsIndex, Typed
 
 from cudnn_py.arrays.spec import TensorSpec
 from cudnn_py.ops.base.aliases import A, Array, Integers
+from cudnn_py.ops.base.contract import with_further_item
 from cudnn_py.ops.common import layouts
 
 FP8 = ("float8_e4m3fn", "float8_e5m2")
 FP8_SCALES = ("q_descale", "k_descale", "v_descale", "out_scale")
+PER_HEAD = ("sinks", "alibi_slopes")
 
 
 class AttentionInputs(NamedTuple):
@@ -32,6 +34,8 @@ class AttentionInputs(NamedTuple):
     v_descale: Any = None
     out_scale: Any = None
     seed: Any = None
+    sinks: Any = None
+    alibi_slopes: Any = None
 
 
 class AttentionKeywords(TypedDict, total=False):
@@ -49,6 +53,8 @@ class AttentionKeywords(TypedDict, total=False):
     v_descale: Array | None
     out_scale: Array | None
     seed: int | Array | None
+    sinks: Array | TensorSpec | None
+    alibi_slopes: Array | TensorSpec | None
 
 
 class AttentionSaved(NamedTuple, Generic[A]):
@@ -64,6 +70,14 @@ class AttentionGrads(NamedTuple, Generic[A]):
     k: A | Any
     v: A | Any
     bias: A | Any
+
+    @property
+    def sinks(self) -> A | Any:
+        """A fifth item in the calls that have `sinks`, and None in others."""
+        return None
+
+
+AttentionGradsWithSinks = with_further_item(AttentionGrads, "sinks")
 
 
 class Settings(NamedTuple):

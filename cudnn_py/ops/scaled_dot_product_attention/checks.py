@@ -12,6 +12,7 @@ from cudnn_py.errors import BadParamError
 from cudnn_py.ops.scaled_dot_product_attention.arguments import (
     FP8,
     FP8_SCALES,
+    PER_HEAD,
     AttentionInputs,
     Extents,
     has_offsets,
@@ -29,12 +30,22 @@ def check(inputs: AttentionInputs) -> None:
     if inputs.page_table is not None:
         _check_pages(inputs, extents.batch)
     _check_score_terms(inputs, extents)
+    for name in PER_HEAD:
+        if (spec := getattr(inputs, name)) is not None:
+            _check_per_head(name, spec, inputs.q)
     for name in FP8_SCALES:
         if (spec := getattr(inputs, name)) is not None:
             if inputs.q.dtype.name not in FP8:
                 raise BadParamError(f"{name} is given, but it is for FP8, and q is {inputs.q.dtype}")
             if spec.size != 1 or spec.dtype != FLOAT32:
                 raise BadParamError(f"{name} is {spec.dtype} {spec.shape}, but must be a single float32")
+
+
+def _check_per_head(name: str, spec: TensorSpec, q: TensorSpec) -> None:
+    if spec.shape != q.shape[1:2]:
+        raise BadParamError(f"{name} has shape {spec.shape}, but must be {q.shape[1:2]}, one for each head of q")
+    if spec.dtype not in (FLOAT32, compute_type(q.dtype)):
+        raise BadParamError(f"{name} is {spec.dtype}, but must be float32, or float64 for float64 data")
 
 
 def _check_forms(inputs: AttentionInputs) -> None:

@@ -21,9 +21,9 @@ _HEADS_OUTSIDE, _STEPS_OUTSIDE = (0, 1, 2, 3), (0, 2, 1, 3)
 
 
 def applies(inputs: AttentionInputs) -> bool:
-    """Not with lengths, offsets or pages, where the arrays already keep their shapes."""
-    bounds = inputs.max_q_length, inputs.max_kv_length, inputs.page_table
-    if inputs.q.dtype.itemsize != 2 or any(value is not None for value in (*common.extents(inputs), *bounds)):
+    """Not with lengths, offsets or pages, where the arrays already keep their shapes, nor with ALiBi."""
+    others = inputs.max_q_length, inputs.max_kv_length, inputs.page_table, inputs.alibi_slopes
+    if inputs.q.dtype.itemsize != 2 or any(value is not None for value in (*common.extents(inputs), *others)):
         return False
     return bool(inputs.q.shape[2] <= _MOST_QUERIES and inputs.k.shape[2] > inputs.q.shape[2])
 

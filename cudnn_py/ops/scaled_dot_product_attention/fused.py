@@ -26,6 +26,7 @@ from cudnn_py.ops.scaled_dot_product_attention import common, limits, operands, 
 from cudnn_py.ops.scaled_dot_product_attention.arguments import (
     FP8,
     FP8_SCALES,
+    PER_HEAD,
     AttentionGrads,
     AttentionInputs,
     AttentionSaved,
@@ -37,7 +38,7 @@ from cudnn_py.ops.scaled_dot_product_attention.arguments import (
 from cudnn_py.ops.scaled_dot_product_attention.patterns import FP8_WEIGHT_SCALE, Pattern
 from cudnn_py.runtime.faults import has_fault
 
-_SWAP = (0, 1, 3, 2)
+_SWAP, _STEPS_FIRST = (0, 1, 3, 2), (2, 0, 1, 3)
 _TILE = 128
 _VECTORS = ("q", "k", "v", "y", "dy", "dq", "dk", "dv")
 _LOWEST_LSE = -1e30
@@ -66,6 +67,10 @@ class Fused(Route):
         self._settings, self.backward_fallback, self.is_last_resort = settings, backward_fallback, last_resort
         self._must_rehearse, self._clears = rehearses and bool(settings.dropout), clears
 
+    def for_the_output_alone(self) -> Fused:
+        """Give the route that forward would be without `saved`, for a caller that needs the lse only for itself."""
+        return Fused(self._settings, None, rehearses=False) if self.is_last_resort else self
+
     def forward(
         self, recorder: Recorder, inputs: AttentionInputs, output: Region, saved: AttentionSaved | None
     ) -> None:
@@ -75,6 +80,9 @@ class Fused(Route):
         if self._must_rehearse and inputs.page_table is None and (saved or not self.is_last_resort):
             self._rehearse_backward(Rehearsal(recorder), inputs, output)
             self._must_rehearse = False
+        if limits.needs_two_queries(inputs, recorder.compute_capability):
+            self._as_two_queries(recorder, inputs, output, saved)
+            return
         # FP8 has kernels of its own, which the fault's reproducer does not try.
         skips_keyless = has_fault("sdpa-no-keys", recorder.compute_capability) or inputs.q.dtype.name in FP8
         may_skip = limits.may_skip(self._settings, inputs, skips_keyless)
@@ -86,6 +94,24 @@ class Fused(Route):
             y, lse = padded.write("q", output), saved and AttentionSaved(padded.write("q", saved.lse))
             route = Fused(padded.settings, None, clears=padded.needs_clearing)
             route._forward_as_given(recorder, padded.inputs, y, lse, may_skip, recurs=not has_offsets(inputs))
+
+    def _as_two_queries(
+        self, recorder: Recorder, inputs: AttentionInputs, output: Region, saved: AttentionSaved | None
+    ) -> None:
+        """Add a query of zeros. With the steps outermost, each copy is of one run of bytes."""
+
+        def doubled(x: Region) -> TensorSpec:
+            return packed((*x.shape[:2], 2, *x.shape[3:]), x.dtype, _STEPS_FIRST[: len(x.shape)])
+
+        limits.require_forward(self._settings, inputs, recorder.compute_capability)
+        route = Fused(limits.simplified(self._settings, inputs), None)
+        with ExitStack() as stack:
+            y = stack.enter_context(staging.cropped(recorder, output, doubled(output)))
+            saved = saved and AttentionSaved(
+                stack.enter_context(staging.cropped(recorder, saved.lse, doubled(saved.lse)))
+            )
+            q = staging.padded(recorder, inputs.q, doubled(inputs.q))
+            route.forward(recorder, inputs._replace(q=q), y, saved)
 
     def _forward_as_given(
         self,
@@ -193,6 +219,12 @@ class Fused(Route):
                 regions["dq_sum"] = recorder.scratch(packed(regions["q"].shape, FLOAT32))
                 if loader.load().version < (9, 6):
                     copying.zero(recorder, regions["dq_sum"])
+            if inputs.sinks:
+                dsinks = stack.enter_context(
+                    staging.writable(recorder, grads.sinks, packed(grads.sinks.shape, FLOAT32))
+                )
+                copying.zero(recorder, dsinks)
+                regions["dsinks"] = operands.per_head(recorder, dsinks)
             launch.record(Pattern.backward)
 
 
@@ -274,6 +306,7 @@ class _Launch:
             for side, total in (("q", extents.steps), ("kv", extents.keys))
         ]
         self._settings = settings = limits.simplified(settings, inputs)
+        limits.require_sound_alibi(settings, inputs)  # here, since padding adds lengths
         self.v_size = limits.v_size_for_backward(inputs, recorder.compute_capability) if backward else 0
         q, k = operands.read(recorder, inputs.q), operands.read(recorder, inputs.k)
         v = operands.read(recorder, inputs.v, least=self.v_size)
@@ -295,6 +328,7 @@ class _Launch:
         terms = _score_terms(recorder, inputs, dbias, settings.deterministic)
         self.row_terms = _row_terms(terms) if backward and not dbias else []
         regions |= zip(("bias", "mask"), (term for term in terms if term not in self.row_terms), strict=False)
+        regions |= {name: operands.per_head(recorder, x) for name in PER_HEAD if (x := getattr(inputs, name))}
         if settings.dropout:
             pair = seeding.seed_and_offset(recorder, inputs.seed)
             regions["seed"], regions["offset"] = (operands.column(pair.narrow(0, i, 1)) for i in range(2))

@@ -40,6 +40,12 @@ def simplified(settings: Settings, inputs: AttentionInputs) -> Settings:
     return settings
 
 
+def needs_two_queries(inputs: AttentionInputs, capability: tuple[int, int]) -> bool:
+    """Whether this is FP8 with one query, for which Hopper has no engine."""
+    is_single = inputs.q_offsets is None and inputs.q.shape[2] == 1
+    return bool(inputs.q.dtype.name in FP8 and capability[0] == 9 and is_single)
+
+
 def has_padding(inputs: AttentionInputs) -> bool:
     return inputs.q_lengths is not None or inputs.kv_lengths is not None
 
@@ -146,13 +152,24 @@ def require_forward(settings: Settings, inputs: AttentionInputs, capability: tup
             capability < (9, 0), f"FP8 attention needs compute capability 9.0, not {_foreign.dotted(capability)}"
         )
         _refuse_if(
-            biased or settings.dropout or settings.softcap, "FP8 attention takes no bias, mask, dropout or softcap"
+            biased or inputs.alibi_slopes or settings.dropout or settings.softcap,
+            "FP8 attention takes no bias, mask, alibi_slopes, dropout or softcap",
         )
         _refuse_if(
             bottom_right and capability < (10, 0), "FP8 with causal='bottom_right' needs compute capability 10.0"
         )
         for name, size in (("q", inputs.q.shape[-1]), ("v", inputs.v.shape[-1])):
             _refuse_if(size % 16, f"{name} has a head size of {size}, but FP8 attention needs a multiple of 16")
+
+
+def require_sound_alibi(settings: Settings, inputs: AttentionInputs) -> None:
+    """On 9.19, the kernels for one query can get ALiBi wrong, and others add a length to the first row alone."""
+    if inputs.alibi_slopes:
+        _refuse_if(Extents.of(inputs).steps == 1, "fused attention takes no alibi_slopes with a single query")
+        _refuse_if(
+            settings.causal == "bottom_right" and any(extent is not None for extent in common.extents(inputs)),
+            "with alibi_slopes and causal='bottom_right', fused attention takes no lengths, offsets or pages",
+        )
 
 
 def require_backward(settings: Settings, inputs: AttentionInputs, dbias: bool, capability: tuple[int, int]) -> None:

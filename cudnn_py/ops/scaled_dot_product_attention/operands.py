@@ -99,6 +99,11 @@ def repeated(recorder: Recorder, name: str, value: int, count: int) -> Region:
     return region
 
 
+def per_head(recorder: Recorder, region: Region) -> Region:
+    """A (heads,) region, in a shape that broadcasts to the scores."""
+    return staging.readable(recorder, region, packed(region.shape, region.dtype)).view((1, region.size, 1, 1))
+
+
 def column(region: Region) -> Region:
     return region.view((region.size, 1, 1, 1))
 

@@ -16,9 +16,10 @@ from cudnn_py.ops.base.aliases import A, Array, Arrays, Needs, SpecLike
 from cudnn_py.ops.base.contract import Route, Sizes, Specs
 from cudnn_py.ops.base.operation import Operation
 from cudnn_py.ops.common.options import check_causal, check_window
-from cudnn_py.ops.scaled_dot_product_attention import checks, decoding
+from cudnn_py.ops.scaled_dot_product_attention import checks, decoding, sinks
 from cudnn_py.ops.scaled_dot_product_attention.arguments import (
     AttentionGrads,
+    AttentionGradsWithSinks,
     AttentionInputs,
     AttentionKeywords,
     AttentionSaved,
@@ -43,6 +44,8 @@ class ScaledDotProductAttention(Operation):
     Keywords of a call. Lengths, offsets and the page table are host sequences or int32 device arrays:
 
     - `bias`, `mask`: broadcast against the scores. True in the mask means "attend".
+    - `sinks`: float32 (heads,). Each is one more score in every softmax of its head, with a value of 0.
+    - `alibi_slopes`: float32 (heads,). A score loses the slope times its key's distance from the diagonal of `causal`.
     - `q_lengths`, `kv_lengths`: the steps in use. Padding comes back as zeros.
     - `q_offsets`, `kv_offsets`: that side is ragged, (tokens, heads, size), and sequence `i` has the tokens from
       `offsets[i]` to `offsets[i + 1]`. `max_q_length` and `max_kv_length` bound offsets that are on the device.
@@ -66,7 +69,7 @@ class ScaledDotProductAttention(Operation):
 
     _Inputs: ClassVar[Any] = AttentionInputs
     _Saved: ClassVar[Any] = AttentionSaved
-    _Grads: ClassVar[Any] = AttentionGrads
+    _Grads: ClassVar[Any] = AttentionGradsWithSinks
     _positional: ClassVar[int] = 3
     _host_names: ClassVar[tuple[str, ...]] = (
         *("q_lengths", "kv_lengths", "q_offsets", "kv_offsets"),
@@ -118,7 +121,7 @@ class ScaledDotProductAttention(Operation):
         mask: Array | None = None,
         y: Array | None = None,
         saved: Arrays,
-        needs: Needs[Literal["q", "k", "v", "bias"]] | None = None,
+        needs: Needs[Literal["q", "k", "v", "bias", "sinks"]] | None = None,
         out: Arrays | None = None,
         stream: object = None,
         handle: Handle | None = None,
@@ -161,7 +164,7 @@ class ScaledDotProductAttention(Operation):
         *,
         bias: SpecLike | None = None,
         mask: SpecLike | None = None,
-        needs: Needs[Literal["q", "k", "v", "bias"]] | None = None,
+        needs: Needs[Literal["q", "k", "v", "bias", "sinks"]] | None = None,
         **keywords: Unpack[AttentionKeywords],
     ) -> AttentionGrads[TensorSpec]:
         """Give the specs of what `backward` returns."""
@@ -187,11 +190,10 @@ class ScaledDotProductAttention(Operation):
         if not for_backward:  # a decoding loop comes here at each step
             return Specs(output, None, None)
         dq, dk, dv = (packed(spec.shape, spec.dtype, memory_order(spec)) for spec in (q, inputs.k, v))
-        return Specs(
-            output,
-            AttentionSaved(TensorSpec(q.shape[:-1], compute_type(q.dtype))),
-            AttentionGrads(dq, dk, dv, bias and packed(bias.shape, bias.dtype)),
-        )
+        grads = AttentionGrads(dq, dk, dv, bias and packed(bias.shape, bias.dtype))
+        if inputs.sinks is not None:
+            grads = AttentionGradsWithSinks(*grads, packed(inputs.sinks.shape, inputs.sinks.dtype))
+        return Specs(output, AttentionSaved(TensorSpec(q.shape[:-1], compute_type(q.dtype))), grads)
 
     @property
     def _follows_history(self) -> bool:
@@ -209,6 +211,10 @@ class ScaledDotProductAttention(Operation):
         settings = Settings(
             scale, self.causal, self.window, self.softcap, self.dropout, self.deterministic, self.autotune
         )
+        routes = self._routes_without_sinks(settings, inputs)
+        return routes if inputs.sinks is None else sinks.routes(routes, settings)
+
+    def _routes_without_sinks(self, settings: Settings, inputs: AttentionInputs) -> Sequence[Route]:
         unfused = Unfused(settings)
         if inputs.q.dtype.itemsize > 2:
             return [unfused]

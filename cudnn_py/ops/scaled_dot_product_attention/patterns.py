@@ -70,25 +70,37 @@ class Pattern:
             scores = self._times(g.pointwise("tanh_fwd", inside), cap)
         for term in filter(None, map(self._optional, ("bias", "mask"))):
             scores = g.pointwise("add", scores, term)
+        if "alibi_slopes" in self._specs:
+            scores = g.pointwise("add", scores, self._times(self._minus_distances(scores), "alibi_slopes"))
         return scores, inside
 
+    def _indices(self, scores: GraphTensor) -> list[GraphTensor]:
+        """Each score's row and column."""
+        return [self.graph.pointwise("gen_index", scores, axis=axis, **_INDEX) for axis in (2, 3)]
+
+    def _moved(self, index: GraphTensor, *moves: tuple[Any, GraphTensor | int]) -> GraphTensor:
+        g = self.graph
+        for mode, by in moves:
+            index = g.pointwise(mode, index, g.scalar(by, "int32") if isinstance(by, int) else by, **_INDEX)
+        return index
+
+    def _minus_distances(self, scores: GraphTensor) -> GraphTensor:
+        """Minus each key's distance from its row's diagonal. It is left unspecified for keys that are hidden."""
+        g, causal, (row, column) = self.graph, self._settings.causal, self._indices(scores)
+        if causal == "bottom_right":
+            row = self._moved(row, ("add", scores.shape[3]), ("sub", scores.shape[2]))
+        offsets = self._moved(column, ("sub", row))
+        return offsets if causal else g.pointwise("neg", g.pointwise("abs", offsets, dtype="float32"))
+
     def _masked(self, scores: GraphTensor) -> GraphTensor:
-        g, (*_, steps, keys) = self.graph, scores.shape
+        g, moved, (*_, steps, keys) = self.graph, self._moved, scores.shape
         lowest = -inf if loader.load().version >= (9, 10) else float(np.finfo(np.float32).min)
-
-        def indices() -> list[GraphTensor]:
-            return [g.pointwise("gen_index", scores, axis=axis, **_INDEX) for axis in (2, 3)]
-
-        def moved(index: GraphTensor, *moves: tuple[Any, GraphTensor | int]) -> GraphTensor:
-            for mode, by in moves:
-                index = g.pointwise(mode, index, g.scalar(by, "int32") if isinstance(by, int) else by, **_INDEX)
-            return index
 
         def keep(seen: GraphTensor) -> GraphTensor:
             return g.pointwise("binary_select", scores, g.scalar(lowest), seen)
 
         if self._q_lengths and self._kv_lengths:
-            pairs = zip(indices(), (self._q_lengths, self._kv_lengths), strict=True)
+            pairs = zip(self._indices(scores), (self._q_lengths, self._kv_lengths), strict=True)
             scores = keep(
                 g.pointwise("logical_and", *(g.pointwise("cmp_lt", *pair, **_TRUTH) for pair in pairs), **_TRUTH)
             )
@@ -96,11 +108,11 @@ class Pattern:
         right = 0 if self._settings.causal else right
         ends = (self._kv_lengths or keys, self._q_lengths or steps) if self._settings.causal == "bottom_right" else ()
         if right is not None:
-            row, column = indices()
+            row, column = self._indices(scores)
             row = moved(row, *zip(("add", "sub"), ends, strict=False), *([("add", right)] if right else []))
             scores = keep(g.pointwise("cmp_ge", row, column, **_TRUTH))
         if left is not None:
-            row, column = indices()
+            row, column = self._indices(scores)
             column = moved(column, ("add", left + 1), *zip(("sub", "add"), ends, strict=False))
             scores = keep(g.pointwise("cmp_gt", column, row, **_TRUTH))
         return scores
@@ -125,7 +137,8 @@ class Pattern:
         g, rate, dtype = self.graph, self._settings.dropout, self._q.dtype
         scores = self._masked(self._scores(self._cache("k", _SWAP))[0])
         is_fp8 = dtype.name in FP8
-        weights, lse = g.softmax(scores, lse=True, dtype="float32" if rate or is_fp8 else dtype)
+        weights_type = "float32" if rate or is_fp8 else dtype
+        weights, lse = g.softmax(scores, lse=True, dtype=weights_type, sink=self._optional("sinks"))
         if "lse" in self._specs:
             self._output("lse", lse)
         if rate:
@@ -163,6 +176,9 @@ class Pattern:
 
         dots = g.reduce("add", g.pointwise("mul", dy, self._input("y")), [3])
         dots = self._output("dots", self._times(dots, 1 - rate))
+        if sinks := self._optional("sinks"):  # the engines match these nodes, and add the gradient's minus sign
+            shares = g.pointwise("exp", g.pointwise("sub", sinks, self._input("lse")))
+            self._output("dsinks", g.reduce("add", g.pointwise("mul", shares, dots), shape=sinks.shape))
         scores, inside = self._scores(k)
         probabilities = g.pointwise("exp", self._masked(g.pointwise("sub", scores, self._input("lse"))))
         self._kv_gradient("dv", rescaled(dropped(probabilities)), dy)

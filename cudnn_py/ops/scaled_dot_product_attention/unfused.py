@@ -58,8 +58,9 @@ class Unfused(Route):
             if isinstance(getattr(inputs, name), Region):
                 raise NotSupportedError(f"{name} is a device array, but without fusion it is needed on the host")
         math, batch, dropout = Arithmetic(recorder), Extents.of(inputs).batch, self._generator(recorder, inputs)
-        terms = common.score_terms(recorder, inputs, FLOAT32)
-        bias = common.total(recorder, terms, FLOAT64) if terms else None
+        added = common.score_terms(recorder, inputs, FLOAT32)
+        bias = common.total(recorder, added, FLOAT64) if added else None
+        slopes = inputs.alibi_slopes and math.load(inputs.alibi_slopes).view((1, inputs.q.shape[1], 1, 1))
         k, v = (_unpaged(math, x, inputs.page_table) if inputs.page_table else x for x in (inputs.k, inputs.v))
         ragged = has_offsets(inputs)
         spans = [
@@ -77,7 +78,8 @@ class Unfused(Route):
                 q64, k64, v64 = (without_padding(math, math.load(x), n) for x, n in zip(given, lengths, strict=True))
                 options = self.settings
                 seen = Visibility(q_lengths, kv_lengths, options.causal, options.window)
-                yield Attention(math, q64, k64, v64, options.scale, seen, bias, options.softcap, dropout), queries, keys
+                terms = bias, options.softcap, dropout, slopes
+                yield Attention(math, q64, k64, v64, options.scale, seen, *terms), queries, keys
 
     def _generator(self, recorder: Recorder, inputs: AttentionInputs) -> Randomness | None:
         if not self.settings.dropout:

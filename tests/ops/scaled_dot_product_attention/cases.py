@@ -1,5 +1,6 @@
 """Problems for scaled dot-product attention."""
 
+import functools
 import itertools
 import math
 import random
@@ -8,7 +9,9 @@ import numpy as np
 
 import cudnn_py as dnn
 from cudnn_py import reference
-from tests.fuzz import problems
+from cudnn_py.arrays.dtypes import as_dtype, compute_type
+from tests.fuzz import problems, ranges
+from tests.fuzz.cancellation import rms, underflow
 from tests.fuzz.problems import maybe, some
 from tests.helpers import TOLERANCE, host, normal, put
 from tests.ops import attention
@@ -17,6 +20,7 @@ from tests.ops.declaration import FITS, Declaration, Fuzzing, RouteCase, call
 from tests.ops.specs import VAST, f32, half, specs
 
 INDICES = ("q_lengths", "kv_lengths", "q_offsets", "kv_offsets", "page_table")
+PER_HEAD = ("sinks", "alibi_slopes")
 SHORT = {"q_lengths": [33, 7], "kv_lengths": [50, 71]}
 RAGGED = {"q_offsets": [0, 33, 103, 103, 110], "kv_offsets": [0, 70, 79, 90, 220]}
 PAGED = {"page_size": 16, "page_table": [[7, 2, 5, 0], [1, 6, 3, -1]], "kv_lengths": [61, 35]}
@@ -65,10 +69,21 @@ OPTIONS = {
     "paged decoding on the device": {**PAGED, "steps": 1, "kv_heads": 2, "on_device": True},
     "paged, ragged queries": {**PAGED, "q_offsets": [0, 5, 25], "causal": "bottom_right"},
 }
+_FORMS = (
+    *("plain", "causal", "bottom right", "bottom right, more queries", "bottom right, lengths", "window", "mask"),
+    *("bias", "softcap, causal", "whole tiles, causal", "grouped", "head size 20", "one query", "one query, lengths"),
+    *("lengths of 0", "lengths on the device", "ragged", "ragged on the device", "paged decoding on the device"),
+    "paged, ragged queries",
+)
+_NOT_FUSED = ("bottom right, lengths", "one query", "one query, lengths", *_FORMS[-2:])
+OPTIONS |= {f"{term}, {form}": OPTIONS[form] | {term: True} for term in PER_HEAD for form in _FORMS}
+UNFUSED_ALIBI = {form: OPTIONS.pop(f"alibi_slopes, {form}") for form in _NOT_FUSED}
+OPTIONS["alibi_slopes, paged"] = PAGED | {"alibi_slopes": True, "kv_heads": 2}
+OPTIONS["sinks and alibi_slopes"] = dict.fromkeys(PER_HEAD, True) | {"causal": True}
 
 
 class DotProductCase(Case):
-    """`bias` and `mask` are given as shapes.
+    """`bias` and `mask` are given as shapes, and `sinks` and `alibi_slopes` as True.
 
     A ragged side has `q_tokens` or `kv_tokens` in all, and by default three unused ones at its end.
     """
@@ -99,6 +114,10 @@ class DotProductCase(Case):
             "bias": bias and normal(rng, bias, dtype),
             "mask": mask and rng.random(mask) < 0.7,
         }
+        if options.pop("sinks", False):
+            arrays["sinks"] = (2 + 2 * rng.standard_normal(heads)).astype(compute_type(as_dtype(dtype)))
+        if options.pop("alibi_slopes", False):
+            arrays["alibi_slopes"] = 2 ** -np.linspace(1, 6, heads, dtype="float32")
         if on_device:
             arrays |= {name: np.maximum(values.pop(name), 0).astype("int32") for name in INDICES if name in values}
         self.has_backward = not page_size
@@ -117,7 +136,7 @@ class DotProductCase(Case):
 
     def read_mask(self, call):
         """Dropout's factors, from `call(arrays)`. With equal scores and one-hot values, the output shows the mask."""
-        probe = {name: np.zeros_like(self.arrays[name]) for name in "qkv"}
+        probe = {name: np.zeros_like(self.arrays[name]) for name in (*"qkv", *PER_HEAD) if name in self.arrays}
         (*_, keys, width), blocks = probe["v"].shape, []
         for start in range(0, keys, width):
             probe["v"][...] = np.eye(keys, width, -start)
@@ -182,6 +201,7 @@ def draw_problem(rng, dtype):
     problem |= (
         attention.draw_masking(rng) | maybe(rng, 0.2, v_size=rng.choice([8, 12, 32])) | maybe(rng, 0.15, softcap=1.5)
     )
+    problem |= maybe(rng, 0.2, sinks=True) | maybe(rng, 0.2, alibi_slopes=True)
     problem |= maybe(rng, 0.3, size=rng.choice(attention.HEAD_SIZES), v_size=rng.choice(attention.HEAD_SIZES))
     forms = ["full"] * 4 + ["lengths"] * 3 + ["ragged"] * 2
     kv_form = rng.choice([*forms, "paged"])
@@ -248,6 +268,17 @@ def _lower_scores(case):
     scale = case.op.scale or case.arrays["q"].shape[-1] ** -0.5
     root = math.sqrt(abs(120 / scale))
     case.arrays["q"][..., 0], case.arrays["k"][..., 0] = math.copysign(root, scale), -root
+    ranges.change(case, "sinks", shift=-(case.op.softcap or 120))
+
+
+def _cancelling(case, results, dy, stored, inner):
+    """The gradient of a sink is a sum of `dy * y`, of either sign, in which `y` is rounded."""
+    terms = dy.size / dy.shape[1]
+    return {"saved.lse": inner, "grads.sinks": (stored * rms(results["y"]) + underflow(case)) * rms(dy) * terms**0.5}
+
+
+def _small_case(dtype="float32", **options):
+    return DotProductCase(dtype, steps=9, keys=12, **options)
 
 
 def _support_sample(dtype):
@@ -258,7 +289,10 @@ def _support_sample(dtype):
 DECLARATIONS = [
     Declaration(
         operation=dnn.ScaledDotProductAttention,
-        contract={"dot product": lambda dtype="float32", **options: DotProductCase(dtype, steps=9, keys=12, **options)},
+        contract={
+            "dot product": _small_case,
+            "dot product with sinks": functools.partial(_small_case, sinks=True, alibi_slopes=True),
+        },
         fuzzing=Fuzzing(
             case=DotProductCase,
             draw=draw_problem,
@@ -271,7 +305,7 @@ DECLARATIONS = [
             own_ranges={"negative": _lower_scores, "nan_padding": attention.spoil_padding},
             results=lambda case: reference.scaled_dot_product_attention(**case.reference_arguments()),
             read_once=("q", "k", "bias"),
-            cancelling=lambda case, results, dy, stored, inner: {"saved.lse": inner},
+            cancelling=_cancelling,
             **attention.FUZZING,
         ),
         valid_call=({}, dict.fromkeys("qkv", half(2, 2, 4, 8))),

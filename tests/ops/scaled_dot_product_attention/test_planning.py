@@ -6,7 +6,9 @@ import pytest
 
 import cudnn_py as dnn
 from cudnn_py import TensorSpec, loader
+from cudnn_py.graph import recording
 from cudnn_py.ops.scaled_dot_product_attention import limits
+from tests.graph.described import describe
 from tests.helpers import cublaslt_answer, strides_for
 from tests.ops.batch_norm.cases import BatchNormCase
 from tests.ops.multi_head_attention.cases import AttentionCase
@@ -131,3 +133,33 @@ def test_a_backward_plan_is_sized_for_its_own_lengths(described):
 def test_lengths_without_data_count_as_specs():
     torch = pytest.importorskip("torch")
     assert SDPA.infer(**QKV, kv_lengths=torch.empty(2, dtype=torch.int32, device="meta")) == half(2, 4, 5, 8)
+
+
+SINKS = TensorSpec((32,), "float32")
+
+
+def test_rescaling_for_sinks_needs_no_new_graph_at_a_new_length(monkeypatch):
+    graphs, counts, op = set(), [], dnn.ScaledDotProductAttention(dynamic=True)
+    monkeypatch.setattr(recording, "undecided_reason", lambda graph, *_: graphs.add(graph))
+    for steps in (1100, 1101, 1103):
+        op.plan_forward(*[half(2, 32, steps, 64)] * 3, sinks=SINKS, device=describe("A100")).plan_backward()
+        counts.append(len(graphs))
+    dnn.clear_cache()
+    assert counts[0] == counts[-1] > 0
+
+
+def test_the_gradient_of_the_sinks_copies_none_of_the_callers_arrays(described):
+    op, arrays = dnn.ScaledDotProductAttention(allow_copy=False), [half(2, 32, 40, 64, layout="bshd")] * 3
+    assert op.is_supported(*arrays, sinks=SINKS, kv_lengths=[3, 40], device=described, backward=True)
+
+
+def test_the_output_alone_with_sinks_and_dropout_needs_no_backward():
+    offsets = dict.fromkeys(("q_offsets", "kv_offsets"), TensorSpec((3,), "int32"))
+    op = dnn.ScaledDotProductAttention(dropout=0.25)
+    assert op.plan(*[half(90, 32, 64)] * 3, sinks=SINKS, **offsets, device=describe("A100")).route == "fused"
+
+
+@pytest.mark.parametrize("term", ["sinks", "alibi_slopes"])
+def test_fp8_refuses_what_is_given_for_each_head(described, term):
+    with pytest.raises(dnn.NotSupportedError, match=f"FP8 attention takes no .*{term}"):
+        SDPA.plan(*[TensorSpec((2, 32, 8, 64), "float8_e4m3fn")] * 3, **{term: SINKS}, device=described)

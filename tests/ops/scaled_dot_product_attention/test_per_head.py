@@ -1,0 +1,102 @@
+"""Sinks and ALiBi at their extremes, on a GPU. `OPTIONS` has them with each form of batch."""
+
+import numpy as np
+import pytest
+
+import cudnn_py as dnn
+from cudnn_py import reference
+from tests.helpers import Guarded, assert_close, host, normal, put
+from tests.ops.scaled_dot_product_attention.cases import PAGED, PER_HEAD, RAGGED, SHORT, UNFUSED_ALIBI, DotProductCase
+
+pytestmark = pytest.mark.gpu
+
+each_term = pytest.mark.parametrize("term", PER_HEAD)
+each_way = pytest.mark.parametrize(("dtype", "steps"), [("float16", 40), ("float16", 1), ("float64", 40)])
+
+
+@each_way
+@pytest.mark.parametrize("options", [{}, {"mask": (2, 4, 1, 1)}], ids=["plain", "hidden rows"])
+def test_a_sink_of_minus_infinity_is_none_and_a_high_one_takes_all(options, dtype, steps):
+    case = DotProductCase(dtype, steps=steps, sinks=True, **options)
+    case.arrays["sinks"][:3] = -np.inf, -200, 200
+    if options:
+        case.arrays["mask"][0], case.arrays["mask"][1] = False, True
+    case.check()
+
+
+@each_way
+@each_term
+def test_nan_reaches_the_output_of_its_head_alone(term, dtype, steps):
+    case = DotProductCase(dtype, steps=steps, **{term: True})
+    case.arrays[term][1] = np.nan
+    is_nan = np.isnan(host(case.op(**case.upload())))
+    assert is_nan[:, 1].all() and not is_nan[:, [0, 2, 3]].any()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+@pytest.mark.parametrize("options", [SHORT, RAGGED], ids=["padded", "ragged"])
+def test_nan_in_padding_does_not_reach_the_gradient_of_the_sinks(options, dtype):
+    case = DotProductCase(dtype, sinks=True, **options)
+    case.dy[(1, slice(None), slice(7, None)) if options is SHORT else slice(-3, None)] = np.nan
+    case.check()
+
+
+@pytest.mark.parametrize("form", UNFUSED_ALIBI)
+def test_alibi_where_the_fused_kernels_would_be_wrong(form):
+    case = DotProductCase("float16", **UNFUSED_ALIBI[form] | {"on_device": False})
+    case.check()
+    assert case.op.plan(**case.upload()).route == "unfused"
+
+
+@pytest.mark.parametrize("steps", [1, 3, 40])
+def test_alibi_from_the_bottom_right_at_dynamic_sizes(steps):
+    DotProductCase(steps=steps, keys=300, kv_heads=2, causal="bottom_right", dynamic=True, alibi_slopes=True).check()
+
+
+@pytest.mark.parametrize("layout", ["packed", "bshd"])
+@pytest.mark.parametrize("steps", [1, 3])
+def test_decoding_with_sinks_and_shared_heads(steps, layout):
+    options = {"causal": "bottom_right", "route": "decoding", "dynamic": True, "sinks": True}
+    DotProductCase(steps=steps, keys=300, kv_heads=2, size=64, **options).check(layout)
+
+
+@each_term
+@pytest.mark.parametrize("options", [{"dynamic": True}, {"deterministic": True}, {"allow_copy": False}], ids=str)
+def test_with_the_options_of_every_operation(options, term):
+    DotProductCase(causal=True, route="fused", **options, **{term: True}).check("bshd", dy_layout="bshd")
+
+
+@each_term
+def test_with_dropout(term):
+    DotProductCase("float16", keys=64, size=64, dropout=0.25, seed=7, **{term: True}).with_its_mask().check()
+
+
+@each_term
+def test_several_tiles(term):
+    DotProductCase(batch=1, steps=700, keys=700, size=128, kv_heads=2, causal=True, **{term: True}).check("bshd")
+
+
+@pytest.mark.parametrize("form", ["dense", "lengths", "paged"])
+def test_fp8_with_one_query(form):
+    """The tolerance is half a unit in the type's last place."""
+    rng, cache = np.random.default_rng(0), (8, 2, 16, 64) if form == "paged" else (2, 2, 100, 64)
+    q, k, v = (normal(rng, shape, "float8_e4m3fn") for shape in ((2, 4, 1, 64), cache, cache))
+    values = {} if form == "dense" else {"kv_lengths": PAGED["kv_lengths"]}
+    values |= {"page_table": PAGED["page_table"]} if form == "paged" else {}
+    op = dnn.ScaledDotProductAttention(causal="bottom_right")
+    y, saved = op.forward(put(q), put(k), put(v), **values)
+    expected = reference.scaled_dot_product_attention(q, k, v, **values)
+    assert reference.relative_error(host(y), expected.y) < 2**-4
+    assert_close(saved.lse, expected.lse, "float16")
+
+
+@pytest.mark.parametrize(("batch", "steps", "route"), [(20_000, 1, "fused"), (2, 10_000, "unfused")])
+def test_sinks_on_so_many_rows_that_graphs_rescale_them(batch, steps, route):
+    DotProductCase("float16", batch, steps=steps, keys=8, size=8, sinks=True, route=route).check()
+
+
+def test_a_slice_of_a_wider_page_table():
+    case = DotProductCase(route="fused", steps=1, on_device=True, **PAGED)
+    table = Guarded(dnn.TensorSpec((2, 4), "int32", (9, 1)), case.arrays["page_table"])
+    inputs = case.upload() | {"page_table": table}
+    case.check_output(case.op(**inputs), inputs)
