@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypedDict, Unpack
+from typing import Any, NamedTuple, TypeAlias, TypedDict, Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,12 +20,25 @@ class _Options(TypedDict, total=False):
     dilation: _PerAxis
     groups: int
     activation: Any
+    residual: ArrayLike | None
 
 
 class ConvolutionGrads(NamedTuple):
     x: Array
     weight: Array
     bias: Array | None
+
+    @property
+    def residual(self) -> Array | None:
+        """A fourth item in the calls that have a `residual`, and None in others."""
+        return None
+
+
+class ConvolutionGradsWithResidual(NamedTuple):
+    x: Array
+    weight: Array
+    bias: Array | None
+    residual: Array
 
 
 class _Windows:
@@ -92,7 +105,8 @@ class _Windows:
         return result
 
 
-def _biased(y: Array, bias: ArrayLike | None) -> Array:
+def _biased(y: Array, bias: ArrayLike | None, options: _Options) -> Array:
+    y = y if (residual := options.get("residual")) is None else y + float64(residual)
     return y if bias is None else y + float64(bias).reshape(y.shape[1], *(1,) * (y.ndim - 2))
 
 
@@ -100,14 +114,15 @@ def _activated(z: Array, options: _Options) -> Array:
     return z if options.get("activation") is None else activation(z, options["activation"])
 
 
-def _bias_gradient(dz: Array, bias: ArrayLike | None) -> Array | None:
-    return None if bias is None else np.asarray(dz.sum((0, *range(2, dz.ndim))))
+def _grads(dx: Array, dweight: Array, dz: Array, bias: ArrayLike | None, options: _Options) -> ConvolutionGrads:
+    grads = ConvolutionGrads(dx, dweight, None if bias is None else np.asarray(dz.sum((0, *range(2, dz.ndim)))))
+    return grads if options.get("residual") is None else cast(Any, ConvolutionGradsWithResidual(*grads, dz))
 
 
 def convolution(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, **options: Unpack[_Options]) -> Array:
-    """The output of `Convolution`, with its `stride`, `padding`, `dilation`, `groups` and `activation`."""
+    """The output of `Convolution`, with its `stride`, `padding`, `dilation`, `groups`, `activation`, `residual`."""
     x, weight = float64(x), float64(weight)
-    return _activated(_biased(_Windows(x, weight, options).gather(x, weight), bias), options)
+    return _activated(_biased(_Windows(x, weight, options).gather(x, weight), bias, options), options)
 
 
 def convolution_backward(
@@ -117,8 +132,8 @@ def convolution_backward(
     dz, x, weight = float64(dy), float64(x), float64(weight)
     windows = _Windows(x, weight, options)
     if options.get("activation") is not None:
-        dz = activation_backward(dz, _biased(windows.gather(x, weight), bias), options["activation"]).x
-    return ConvolutionGrads(windows.scatter(dz, weight), windows.correlate(x, dz), _bias_gradient(dz, bias))
+        dz = activation_backward(dz, _biased(windows.gather(x, weight), bias, options), options["activation"]).x
+    return _grads(windows.scatter(dz, weight), windows.correlate(x, dz), dz, bias, options)
 
 
 def convolution_transpose(
@@ -131,7 +146,7 @@ def convolution_transpose(
 ) -> Array:
     """The output of `ConvolutionTranspose`."""
     x, weight = float64(x), float64(weight)
-    return _activated(_biased(_Windows(x, weight, options, output_padding).scatter(x, weight), bias), options)
+    return _activated(_biased(_Windows(x, weight, options, output_padding).scatter(x, weight), bias, options), options)
 
 
 def convolution_transpose_backward(
@@ -147,5 +162,5 @@ def convolution_transpose_backward(
     dz, x, weight = float64(dy), float64(x), float64(weight)
     windows = _Windows(x, weight, options, output_padding)
     if options.get("activation") is not None:
-        dz = activation_backward(dz, _biased(windows.scatter(x, weight), bias), options["activation"]).x
-    return ConvolutionGrads(windows.gather(dz, weight), windows.correlate(dz, x), _bias_gradient(dz, bias))
+        dz = activation_backward(dz, _biased(windows.scatter(x, weight), bias, options), options["activation"]).x
+    return _grads(windows.gather(dz, weight), windows.correlate(dz, x), dz, bias, options)

@@ -1,5 +1,6 @@
 """The typed methods, which are written by hand, agree with each operation's inputs and pass every argument on."""
 
+import pickle
 import typing
 
 import pytest
@@ -65,10 +66,19 @@ def test_the_annotations_name_the_operations_own_tuples(kind):
     for method in ("forward", "infer_forward"):
         assert next(mentioned(typing.get_args(hints[method]["return"])[1])) is kind._Saved
     for method in ("backward", "infer_backward"):
-        assert typing.get_origin(hints[method]["return"]) is kind._Grads
+        assert issubclass(kind._Grads, grads := typing.get_origin(hints[method]["return"]))
+        assert all(hasattr(grads, name) for name in kind._Grads._fields)
         names = [each for each in mentioned(hints[method]["needs"]) if isinstance(each, str)]
         assert tuple(dict.fromkeys(names)) == kind._Grads._fields
-    assert all(getattr(dnn, each.__name__) is each for each in (kind._Saved, kind._Grads))
+    assert all(getattr(dnn, each.__name__) is each for each in (kind._Saved, grads))
+
+
+def test_a_tuple_of_gradients_is_longer_only_with_the_input_that_came_later():
+    x, weight = dnn.TensorSpec((1, 2, 3), "float32"), dnn.TensorSpec((2, 2, 1), "float32")
+    plain, longer = (dnn.Convolution().infer_backward(x, weight, residual=residual) for residual in (None, x))
+    assert (len(plain), plain.residual, longer, longer.residual) == (3, None, (*plain, x), x)
+    assert isinstance(longer, dnn.ConvolutionGrads) and pickle.loads(pickle.dumps(longer)).residual == x
+    assert dnn.Convolution().infer_backward(x, weight, residual=x, needs=["x"]) == (x, None, None, None)
 
 
 def test_operations_on_one_base_with_the_same_options_differ():

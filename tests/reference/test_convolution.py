@@ -19,6 +19,15 @@ def test_gradients(name, activation):
         assert_gradient(case.expected_output, case.dy, case.arrays[key], gradient)
 
 
+@pytest.mark.parametrize("name", ["1-D", "transposed 1-D"])
+def test_a_residual_comes_before_the_activation(name):
+    case = GEOMETRIES[name]("float64", activation="tanh", residual=True)
+    plain = type(case).forward(*[*case.arrays.values()][:3], **case.options())
+    np.testing.assert_allclose(case.expected_output(), np.tanh(plain + case.arrays["residual"]), atol=1e-12)
+    for key, array in case.arrays.items():
+        assert_gradient(case.expected_output, case.dy, array, case.expected_grads()[key])
+
+
 def with_pytorch(functional, case, options, x, weight, bias):
     """PyTorch has no unequal sides, so those are added before, or cut off after."""
     transposed, padding = isinstance(case, TransposeCase), options["padding"]

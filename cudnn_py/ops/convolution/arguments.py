@@ -5,16 +5,18 @@ from __future__ import annotations
 from typing import Any, Generic, NamedTuple
 
 from cudnn_py.ops.base.aliases import A
+from cudnn_py.ops.base.contract import with_further_item
 
 
 class ConvolutionInputs(NamedTuple):
     x: Any
     weight: Any
     bias: Any = None
+    residual: Any = None
 
 
 class ConvolutionSaved(NamedTuple, Generic[A]):
-    """The convolution plus the bias. It is None without an activation, and for a ReLU."""
+    """The convolution plus the bias and the residual. It is None without an activation, and for a ReLU."""
 
     pre_activation: A | Any
 
@@ -25,3 +27,11 @@ class ConvolutionGrads(NamedTuple, Generic[A]):
     x: A | Any
     weight: A | Any
     bias: A | Any
+
+    @property
+    def residual(self) -> A | Any:
+        """A fourth item in the calls that have a `residual`, and None in others."""
+        return None
+
+
+ConvolutionGradsWithResidual = with_further_item(ConvolutionGrads, "residual")

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal
 
 from cudnn_py import _checks
 from cudnn_py.arrays.dtypes import require_float
-from cudnn_py.arrays.spec import TensorSpec, packed
+from cudnn_py.arrays.spec import TensorSpec, packed, require_like
 from cudnn_py.errors import BadParamError
 from cudnn_py.graph.nodes.windows import spatial_axes
 from cudnn_py.ops.base.aliases import A, Array, Arrays, Needs, SpecLike
@@ -21,6 +21,7 @@ from cudnn_py.ops.common.activations import Mode, check_activation, keeps_pre_ac
 from cudnn_py.ops.common.layouts import channel_order
 from cudnn_py.ops.convolution.arguments import (
     ConvolutionGrads,
+    ConvolutionGradsWithResidual,
     ConvolutionInputs,
     ConvolutionSaved,
 )
@@ -41,7 +42,7 @@ class _EitherWay(Operation):
 
     _Inputs: ClassVar[Any] = ConvolutionInputs
     _Saved: ClassVar[Any] = ConvolutionSaved
-    _Grads: ClassVar[Any] = ConvolutionGrads
+    _Grads: ClassVar[Any] = ConvolutionGradsWithResidual
     _positional: ClassVar[int] = 3
 
     def __call__(
@@ -50,12 +51,13 @@ class _EitherWay(Operation):
         weight: Array,
         bias: Array | None = None,
         *,
+        residual: Array | None = None,
         out: Array | None = None,
         stream: object = None,
         handle: Handle | None = None,
     ) -> A:
         """Compute the output, into `out` if it is given."""
-        return self._call((x, weight, bias, out), stream, handle)
+        return self._call((x, weight, bias, residual, out), stream, handle)
 
     def forward(
         self,
@@ -63,13 +65,14 @@ class _EitherWay(Operation):
         weight: Array,
         bias: Array | None = None,
         *,
+        residual: Array | None = None,
         out: Array | None = None,
         saved: Arrays | None = None,
         stream: object = None,
         handle: Handle | None = None,
     ) -> tuple[A, ConvolutionSaved[A]]:
         """Compute the output, and the `saved` that `backward` takes."""
-        return self._forward((x, weight, bias, out, saved), stream, handle)
+        return self._forward((x, weight, bias, residual, out, saved), stream, handle)
 
     def backward(
         self,
@@ -78,25 +81,28 @@ class _EitherWay(Operation):
         weight: Array,
         bias: Array | None = None,
         *,
+        residual: Array | None = None,
         y: Array | None = None,
         saved: Arrays,
-        needs: Needs[Literal["x", "weight", "bias"]] | None = None,
+        needs: Needs[Literal["x", "weight", "bias", "residual"]] | None = None,
         out: Arrays | None = None,
         stream: object = None,
         handle: Handle | None = None,
     ) -> ConvolutionGrads[A]:
         """Compute the gradients named in `needs`, or all, from `dy` and forward's inputs and results."""
-        return self._backward((x, weight, bias, dy, y, saved, out, needs), stream, handle)
+        return self._backward((x, weight, bias, residual, dy, y, saved, out, needs), stream, handle)
 
-    def infer(self, x: SpecLike, weight: SpecLike, bias: SpecLike | None = None) -> TensorSpec:
+    def infer(
+        self, x: SpecLike, weight: SpecLike, bias: SpecLike | None = None, *, residual: SpecLike | None = None
+    ) -> TensorSpec:
         """Give the spec of the output, from specs or arrays. It needs no GPU."""
-        return self._infer_output((x, weight, bias))
+        return self._infer_output((x, weight, bias, residual))
 
     def infer_forward(
-        self, x: SpecLike, weight: SpecLike, bias: SpecLike | None = None
+        self, x: SpecLike, weight: SpecLike, bias: SpecLike | None = None, *, residual: SpecLike | None = None
     ) -> tuple[TensorSpec, ConvolutionSaved[TensorSpec]]:
         """Give the specs of what `forward` returns."""
-        return self._infer_forward((x, weight, bias))
+        return self._infer_forward((x, weight, bias, residual))
 
     def infer_backward(
         self,
@@ -104,10 +110,11 @@ class _EitherWay(Operation):
         weight: SpecLike,
         bias: SpecLike | None = None,
         *,
-        needs: Needs[Literal["x", "weight", "bias"]] | None = None,
+        residual: SpecLike | None = None,
+        needs: Needs[Literal["x", "weight", "bias", "residual"]] | None = None,
     ) -> ConvolutionGrads[TensorSpec]:
         """Give the specs of what `backward` returns."""
-        return self._infer_backward((x, weight, bias), needs)
+        return self._infer_backward((x, weight, bias, residual), needs)
 
     def _check_options(self) -> dict[str, object]:
         limit = self.max_workspace
@@ -128,7 +135,7 @@ class _EitherWay(Operation):
         return axes_of(x.shape, weight.shape, self.stride, self.padding, self.dilation)
 
     def _specs(self, inputs: ConvolutionInputs, for_backward: bool) -> Specs:
-        x, weight, bias = inputs
+        x, weight, bias, residual = inputs
         require_float("x", x.dtype)
         spatial_axes("x", x.shape)
         for name, spec in (("weight", weight), ("bias", bias)):
@@ -143,19 +150,21 @@ class _EitherWay(Operation):
             raise BadParamError(
                 f"weight has shape {weight.shape}, so bias must have shape {y.shape[1:2]}, but it has {bias.shape}"
             )
-        grads = [packed(spec.shape, x.dtype, channel_order(spec)) for spec in (x, weight)]
-        return Specs(
-            y,
-            ConvolutionSaved(y if keeps_pre_activation(self.activation) else None),
-            ConvolutionGrads(grads[0], grads[1], bias and packed(bias.shape, x.dtype)),
-        )
+        dx, dweight = (packed(spec.shape, x.dtype, channel_order(spec)) for spec in (x, weight))
+        grads = ConvolutionGrads(dx, dweight, bias and packed(bias.shape, x.dtype))
+        if residual is not None:
+            require_like("residual", residual, y, "the output")
+            grads = ConvolutionGradsWithResidual(*grads, y)
+        return Specs(y, ConvolutionSaved(y if keeps_pre_activation(self.activation) else None), grads)
+
+    def _has_epilogue(self, inputs: ConvolutionInputs) -> bool:
+        return inputs.bias is not None or inputs.residual is not None or self.activation is not None
 
     def _sizes(self, inputs: ConvolutionInputs) -> Sizes | None:
-        """Only the bias and the activation have dynamic kernels. The convolution itself is planned for each shape."""
-        x, weight, bias = inputs
-        if bias is None and self.activation is None:
+        """Only what follows the convolution has dynamic kernels. The convolution itself is planned for each shape."""
+        if not self._has_epilogue(inputs):
             return None
-        return Sizes(weight.shape, {"batch": x.shape[0], "positions": x.shape[2:]})
+        return Sizes(inputs.weight.shape, {"batch": inputs.x.shape[0], "positions": inputs.x.shape[2:]})
 
     def _products(self, inputs: ConvolutionInputs) -> Products:
         dtype = working_type(inputs.x)
@@ -172,10 +181,11 @@ class _EitherWay(Operation):
 
 @dataclass(frozen=True, kw_only=True)
 class Convolution(_EitherWay):
-    """Convolution, as in PyTorch's `conv1d` to `conv3d`: `op(x, weight, bias=None)`.
+    """Convolution, as in PyTorch's `conv1d` to `conv3d`: `op(x, weight, bias=None, residual=None)`.
 
     `x` is (N, C, ...) with 1 to 3 more axes, `weight` is (K, C / groups, ...) and `bias` is (K,), all of one type.
-    The output is `activation(convolution(x, weight) + bias)`, with its channels first or last as `x` has them.
+    The output is `activation(convolution(x, weight) + bias + residual)`, with its channels first or last as `x` has
+    them. `residual` has the output's shape and type.
 
     - `stride`, `dilation` and `padding` are one number, or one for each axis. An axis's padding may be a pair
       (before, after). `padding="same"` gives `ceil(size / stride)` outputs, with any odd element of padding after.
@@ -209,8 +219,7 @@ class Convolution(_EitherWay):
     def _routes(self, inputs: ConvolutionInputs) -> Sequence[Route]:
         y = self._specs(inputs, False).output
         arguments = self._products(inputs), y, self.activation, False
-        has_more = inputs.bias is not None or self.activation is not None
-        fused = [Fused(*arguments)] if has_more and Fused.takes(inputs.x, inputs.weight, y) else []
+        fused = [Fused(*arguments)] if self._has_epilogue(inputs) and Fused.takes(inputs, y) else []
         return [*fused, Separate(*arguments)]
 
 
@@ -218,8 +227,8 @@ class Convolution(_EitherWay):
 class ConvolutionTranspose(_EitherWay):
     """Transposed convolution, as in PyTorch's `conv_transpose1d` to `conv_transpose3d`: `op(x, weight, bias=None)`.
 
-    It is the gradient of a `Convolution` with the same options by that one's input, then the bias and the activation.
-    `x` is (N, C, ...), `weight` is (C, K / groups, ...) and `bias` is (K,).
+    It is the gradient of a `Convolution` with the same options by that one's input, then the bias, the keyword
+    `residual` and the activation. `x` is (N, C, ...), `weight` is (C, K / groups, ...) and `bias` is (K,).
 
     - `padding` is cut off the output. With "same", the output has `size * stride` elements along each axis.
     - `output_padding` adds to the end of each axis. It must be below the stride or the dilation.

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from cudnn_py import _foreign, loader
 from cudnn_py._core.copies import copying, staging
@@ -35,6 +35,17 @@ def working_type(x: TensorSpec) -> DType:
     return FLOAT32 if is_faulty else x.dtype
 
 
+class Epilogue(NamedTuple):
+    """What a kernel applies to the features, in the order that the precompiled engines know."""
+
+    residual: Region | None = None
+    bias: Region | None = None
+    activation: str | None = None
+
+
+_NONE = Epilogue()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Products:
     axes: Sequence[Axis]
@@ -45,15 +56,8 @@ class Products:
     autotune: bool
     max_workspace: int | None
 
-    def compute(
-        self,
-        recorder: Recorder,
-        target: Role,
-        operands: Operands,
-        bias: Region | None = None,
-        activation: str | None = None,
-    ) -> None:
-        """Write the target. Features whose channels need no split may have a bias, and then an activation, fused."""
+    def compute(self, recorder: Recorder, target: Role, operands: Operands, epilogue: Epilogue = _NONE) -> None:
+        """Write the target. An epilogue needs features whose channels are not split, and a residual whole ones."""
         if not all(region.size for region in operands):
             staging.clear(recorder, getattr(operands, target))
             return
@@ -66,7 +70,7 @@ class Products:
                 if blocks.has_sums:
                     self._sum(recorder, target, terms)
                 else:
-                    self._launch(recorder, target, next(terms), bias, activation)
+                    self._launch(recorder, target, next(terms), epilogue)
 
     def _order(self, rank: int) -> tuple[int, ...]:
         return image_order(rank, self.channels_last or loader.load().jit_only)  # it has no engine for channels first
@@ -86,14 +90,8 @@ class Products:
             copying.copy(recorder, term, total, add=number > 0)
         copying.copy(recorder, total, part)
 
-    def _launch(
-        self,
-        recorder: Recorder,
-        target: Role,
-        operands: Operands,
-        bias: Region | None = None,
-        activation: str | None = None,
-    ) -> None:
+    def _launch(self, recorder: Recorder, target: Role, operands: Operands, epilogue: Epilogue = _NONE) -> None:
+        residual, bias, activation = epilogue
         axes = [Axis(), *self.axes] if len(self.axes) == 1 else self.axes
         rank = len(axes) + 2
         # With unequal sides, float64 has only the slowest engine, and no framework vouches for the weight's gradient.
@@ -113,6 +111,10 @@ class Products:
             graph, spec = Graph(), regions[target].spec
             given = {role: graph.input(role, region.spec) for role, region in regions.items() if role != target}
             result = _product(graph, given, spec, axes, frame.padding)
+            if residual is not None:
+                residual = residual if len(residual.shape) == rank else residual.unsqueeze(2)
+                regions["residual"] = staging.readable(recorder, residual, spec)
+                result = graph.pointwise("add", result, graph.input("residual", spec), strides=spec.strides)
             if bias is not None:
                 column = self._spec((1, bias.size, *(1,) * (rank - 2)))
                 regions["bias"] = staging.readable(recorder, bias, packed(bias.shape, self.dtype))

@@ -1,4 +1,4 @@
-"""The two routes, which differ in whether the bias and the activation are part of the convolution's kernel."""
+"""The two routes, which differ in whether what follows the convolution is part of its kernel."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from cudnn_py.ops.convolution.arguments import (
     ConvolutionInputs,
     ConvolutionSaved,
 )
-from cudnn_py.ops.convolution.products import Products
+from cudnn_py.ops.convolution.products import Epilogue, Products
 from cudnn_py.ops.convolution.splitting import Operands, Role
 from cudnn_py.ops.norms import affine
 
@@ -29,7 +29,7 @@ def _along_channels(vector: Region, data: Region) -> Region:
 
 
 class Separate(Route):
-    """The convolution, then the bias, then the activation. `output` is the spec that the operation predicts."""
+    """The convolution, the bias, the residual and the activation in turn. `output` is the operation's spec."""
 
     name = "separate"
 
@@ -45,17 +45,19 @@ class Separate(Route):
         return ("features", "image") if self._transposed else ("image", "features")
 
     def _convolve(self, recorder: Recorder, inputs: ConvolutionInputs, z: Region, may_activate: bool) -> bool:
-        """Write the convolution plus the bias, and say whether the activation was applied too."""
-        x, weight, bias = inputs
+        """Write the convolution plus the bias and the residual, and say whether the activation was applied too."""
+        x, weight, bias, residual = inputs
         if bias is not None and recorder.dynamic and z.size and not self._products.channels_last:
             with recorder.scope():  # a pointwise graph would need each channel's positions copied and padded
                 product = recorder.scratch(z.spec)
                 self._products.compute(recorder, self._roles[1], self._operands(x, weight, product))
                 affine.forward(recorder, product, z, None, bias)
-            return False
-        self._products.compute(recorder, self._roles[1], self._operands(x, weight, z))
-        if bias is not None:
-            combine(recorder, "add", z, _along_channels(bias, z), z)
+        else:
+            self._products.compute(recorder, self._roles[1], self._operands(x, weight, z))
+            if bias is not None:
+                combine(recorder, "add", z, _along_channels(bias, z), z)
+        if residual is not None:
+            combine(recorder, "add", z, residual, z)
         return False
 
     def forward(
@@ -78,10 +80,12 @@ class Separate(Route):
     ) -> None:
         if self._activation is None:
             dz = staging.readable(recorder, dy, self._output)
+            if grads.residual is not None:
+                copying.copy(recorder, dz, grads.residual)
         else:
             z = saved.pre_activation if keeps_pre_activation(self._activation) else required(y)
-            dz = recorder.scratch(self._output, "dy")
-            activate_backward(recorder, self._activation, z, dy, dz)
+            with staging.writable(recorder, grads.residual, self._output) as dz:
+                activate_backward(recorder, self._activation, z, dy, dz)
         if grads.x is not None:
             self._products.compute(recorder, self._roles[0], self._operands(grads.x, inputs.weight, dz))
         if grads.weight is not None:
@@ -91,13 +95,14 @@ class Separate(Route):
 
 
 class Fused(Separate):
-    """The bias in the convolution's kernel, and the activation too where a fast engine has it."""
+    """The bias and the residual in the convolution's kernel, and the activation too where a fast engine has it."""
 
     name = "fused"
 
     @staticmethod
-    def takes(x: TensorSpec, weight: TensorSpec, y: TensorSpec) -> bool:
-        """Whether fusing keeps the fast engines, and no sum over the channels is split."""
+    def takes(inputs: ConvolutionInputs, y: TensorSpec) -> bool:
+        """Whether fusing keeps the fast engines, no sum over the channels is split, and no residual is."""
+        x, weight, _, residual = inputs
         return bool(
             x.size
             and y.size
@@ -105,6 +110,7 @@ class Fused(Separate):
             and x.shape[1] == weight.shape[1]
             and max(weight.shape[:2]) <= MAX_AXIS
             and max(x.size, y.size) // x.shape[0] <= copying.MAX_SPAN
+            and (residual is None or (x.shape[0] <= MAX_AXIS and max(x.size, y.size) <= copying.MAX_SPAN))
         )
 
     def _fuses_activation(self, recorder: Recorder, weight: Region) -> bool:
@@ -123,9 +129,10 @@ class Fused(Separate):
     def _convolve(self, recorder: Recorder, inputs: ConvolutionInputs, z: Region, may_activate: bool) -> bool:
         activates, bias = may_activate and self._fuses_activation(recorder, inputs.weight), inputs.bias
         with recorder.scope():
-            if activates and bias is None:  # the precompiled engines know an activation only after a bias
+            if (activates or inputs.residual) and bias is None:  # the precompiled engines know those only with a bias
                 bias = recorder.scratch(packed(z.shape[1:2], self._products.dtype))
                 copying.zero(recorder, bias)
             operands = Operands(inputs.x, inputs.weight, z)
-            self._products.compute(recorder, "features", operands, bias, self._activation if activates else None)
+            epilogue = Epilogue(inputs.residual, bias, self._activation if activates else None)
+            self._products.compute(recorder, "features", operands, epilogue)
         return activates

@@ -25,8 +25,10 @@ class ConvolutionCase(Case):
     kind, forward, backward = dnn.Convolution, reference.convolution, reference.convolution_backward
     geometry = ("stride", "padding", "dilation", "groups")
     siblings = ({"activation": "sigmoid"}, {"dilation": (2, 1)})
+    batched = ("residual",)
 
     def __init__(self, x=(2, 8, 7, 6), weight=(16, 8, 3, 3), dtype="float32", bias=True, whole=False, **options):
+        has_residual = options.pop("residual", False)
         op, rng = self.kind(**options), np.random.default_rng(0)
 
         def draw(shape, scale=1.0):
@@ -34,7 +36,8 @@ class ConvolutionCase(Case):
 
         arrays = {"x": draw(x), "weight": draw(weight, max(math.prod(weight[1:]), 1) ** -0.5)}
         shape = op.infer(**arrays).shape
-        super().__init__(op, dtype, arrays | {"bias": draw(shape[1]) if bias else None}, {})
+        arrays |= {"bias": draw(shape[1]) if bias else None, "residual": draw(shape) if has_residual else None}
+        super().__init__(op, dtype, arrays, {})
         self.dy = draw(shape)
         if op.activation in ("relu", "leaky_relu"):  # rounding decides the gradient at a kink, so none is sent there
             self.dy[abs(self.pre_activation()) < 0.05] = 0
@@ -114,7 +117,7 @@ def draw_problem(transposed, rng, dtype):
     }
     if transposed and padding != "same":
         problem["output_padding"] = tuple(rng.randrange(max(pair)) for pair in zip(stride, dilation, strict=True))
-    return problem | maybe(rng, 0.3, bias=False) | draw_epilogue(rng, dtype)
+    return problem | maybe(rng, 0.3, bias=False) | maybe(rng, 0.3, residual=True) | draw_epilogue(rng, dtype)
 
 
 def _resize(rng, problem):
@@ -138,7 +141,8 @@ DECLARATIONS = [
     Declaration(
         operation=dnn.Convolution,
         contract={
-            "convolution: plain": _row(ConvolutionCase, (2, 4, 5, 4), (6, 4, 3, 2), padding=(1, 0), activation="relu")
+            "convolution: plain": _row(ConvolutionCase, (2, 4, 5, 4), (6, 4, 3, 2), padding=(1, 0), activation="relu"),
+            "convolution: residual": _row(ConvolutionCase, (2, 4, 5, 4), (6, 4, 3, 2), residual=True),
         },
         fuzzing=Fuzzing(
             case=ConvolutionCase,
