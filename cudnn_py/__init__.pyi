@@ -62,8 +62,9 @@ from .ops.linear.operation import Linear, Matmul
 from .ops.local_response_norm.operation import LocalResponseNorm
 from .ops.multi_head_attention.arguments import MultiHeadAttentionGrads, MultiHeadAttentionSaved
 from .ops.multi_head_attention.operation import MultiHeadAttention
-from .ops.norms.arguments import NormGrads, NormSaved, RMSNormSaved
-from .ops.norms.operation import GroupNorm, InstanceNorm, LayerNorm, RMSNorm
+from .ops.norms.adding import AddLayerNorm, AddRMSNorm
+from .ops.norms.arguments import AddNormGrads, AddNormOutput, NormGrads, NormSaved, RMSNormSaved
+from .ops.norms.operation import AdaptiveLayerNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
 from .ops.pooling.operation import Pooling
 from .ops.pooling.routes import PoolingSaved
 from .ops.reduce.operation import Reduce
@@ -85,6 +86,11 @@ __all__ = [
     "RNN",
     "Activation",
     "ActivationDescriptor",
+    "AdaptiveLayerNorm",
+    "AddLayerNorm",
+    "AddNormGrads",
+    "AddNormOutput",
+    "AddRMSNorm",
     "AffineGrid",
     "AffineGridGrads",
     "AttentionDescriptor",

@@ -16,6 +16,12 @@ from cudnn_py.reference._elementwise import elementwise, elementwise_backward
 from cudnn_py.reference._linear import linear, linear_backward, matmul, matmul_backward
 from cudnn_py.reference._local_response_norm import local_response_norm, local_response_norm_backward
 from cudnn_py.reference._norms import (
+    adaptive_layer_norm,
+    adaptive_layer_norm_backward,
+    add_layer_norm,
+    add_layer_norm_backward,
+    add_rms_norm,
+    add_rms_norm_backward,
     group_norm,
     group_norm_backward,
     instance_norm,
@@ -35,6 +41,12 @@ from cudnn_py.reference._spatial_transformer import affine_grid, affine_grid_bac
 __all__ = [
     "activation",
     "activation_backward",
+    "adaptive_layer_norm",
+    "adaptive_layer_norm_backward",
+    "add_layer_norm",
+    "add_layer_norm_backward",
+    "add_rms_norm",
+    "add_rms_norm_backward",
     "affine_grid",
     "affine_grid_backward",
     "batch_norm",

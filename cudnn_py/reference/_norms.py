@@ -1,12 +1,12 @@
 """Layer, RMS, instance and group normalization.
 
-Each backward function gives all three gradients, as if a parameter that is None were there with its neutral value.
+Each backward function gives all gradients, as if a parameter that is None were there with its neutral value.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from cudnn_py.reference._common import Array, float64
 
 Parameter: TypeAlias = ArrayLike | None
+_Pair: TypeAlias = tuple[ArrayLike, ArrayLike | None]
 Shape: TypeAlias = int | Sequence[int] | None
 
 
@@ -27,6 +28,20 @@ class NormResult(NamedTuple):
 
 class NormGrads(NamedTuple):
     x: Array
+    scale: Array
+    bias: Array
+
+
+class AddNormResult(NamedTuple):
+    y: Array
+    total: Array
+    mean: Array
+    inv_std: Array
+
+
+class AddNormGrads(NamedTuple):
+    x: Array
+    residual: Array
     scale: Array
     bias: Array
 
@@ -93,6 +108,27 @@ def _grouped(x: ArrayLike, scale: Parameter, bias: Parameter, groups: int, eps: 
     return _Problem(x, scale, bias, (len(x), groups), (0, *range(2, x.ndim)), eps)
 
 
+def _adaptive(x: ArrayLike, scale: Parameter, bias: Parameter, eps: float) -> _Problem:
+    x = float64(x)
+    scale, bias = (None if own is None else float64(own).reshape(len(x), x.shape[-1]) for own in (scale, bias))
+    return _Problem(x, scale, bias, x.shape[:-1], tuple(range(1, x.ndim - 1)), eps)
+
+
+def _sum(x: ArrayLike, residual: ArrayLike) -> Array:
+    """Rounded to the type of a float `x`, as `total` is when it is stored."""
+    total, dtype = float64(x) + float64(residual), np.asarray(x).dtype
+    return total if dtype.kind in "biu" else np.asarray(total.astype(dtype))
+
+
+def _with_total(result: NormResult, total: Array) -> AddNormResult:
+    return AddNormResult(result.y, float64(total), result.mean, result.inv_std)
+
+
+def _through_total(grads: NormGrads, dtotal: Parameter) -> AddNormGrads:
+    dx = grads.x if dtotal is None else grads.x + float64(dtotal)
+    return AddNormGrads(dx, dx, grads.scale, grads.bias)
+
+
 def layer_norm(
     x: ArrayLike, scale: Parameter = None, bias: Parameter = None, *, normalized_shape: Shape = None, eps: float = 1e-5
 ) -> NormResult:
@@ -136,6 +172,50 @@ def rms_norm_backward(
 ) -> NormGrads:
     """The gradients of `rms_norm`."""
     return _rms(x, scale, bias, normalized_shape, eps).backward(float64(dy))
+
+
+def add_layer_norm(
+    x: ArrayLike, residual: ArrayLike, scale: Parameter = None, bias: Parameter = None, **options: Any
+) -> AddNormResult:
+    """`layer_norm` of `x + residual`, with its options. That total is rounded to the type of `x` first."""
+    return _with_total(layer_norm(total := _sum(x, residual), scale, bias, **options), total)
+
+
+def add_layer_norm_backward(
+    dy: _Pair, x: ArrayLike, residual: ArrayLike, scale: Parameter = None, bias: Parameter = None, **options: Any
+) -> AddNormGrads:
+    """The gradients of `add_layer_norm`. `dy` has those of `y` and of `total`, of which the second may be None."""
+    return _through_total(layer_norm_backward(dy[0], _sum(x, residual), scale, bias, **options), dy[1])
+
+
+def add_rms_norm(
+    x: ArrayLike, residual: ArrayLike, scale: Parameter = None, bias: Parameter = None, **options: Any
+) -> AddNormResult:
+    """Like `add_layer_norm`, but with `rms_norm`."""
+    return _with_total(rms_norm(total := _sum(x, residual), scale, bias, **options), total)
+
+
+def add_rms_norm_backward(
+    dy: _Pair, x: ArrayLike, residual: ArrayLike, scale: Parameter = None, bias: Parameter = None, **options: Any
+) -> AddNormGrads:
+    """The gradients of `add_rms_norm`."""
+    return _through_total(rms_norm_backward(dy[0], _sum(x, residual), scale, bias, **options), dy[1])
+
+
+def adaptive_layer_norm(
+    x: ArrayLike, scale: Parameter = None, bias: Parameter = None, *, eps: float = 1e-5
+) -> NormResult:
+    """Over the last axis of (N, ..., D), with parameters for each of the N samples."""
+    return _adaptive(x, scale, bias, eps).forward()
+
+
+def adaptive_layer_norm_backward(
+    dy: ArrayLike, x: ArrayLike, scale: Parameter = None, bias: Parameter = None, *, eps: float = 1e-5
+) -> NormGrads:
+    """The gradients of `adaptive_layer_norm`."""
+    dx, *sums = _adaptive(x, scale, bias, eps).backward(float64(dy))
+    pairs = zip(sums, (scale, bias), strict=True)
+    return NormGrads(dx, *(total if own is None else total.reshape(np.shape(own)) for total, own in pairs))
 
 
 def group_norm(

@@ -74,13 +74,13 @@ def check_output(library, case, layout="packed", out=False):
     given = blank(library, case.op.infer(**inputs), layout) if out else None
     spoil_small_workspace()
     y = case.op(**inputs, out=given)
-    assert not out or y is given
+    assert not out or all(a is b for a, b in zip(parts_of(y), parts_of(given), strict=True))
     case.check_output(y, inputs)
     library.discard(y, out)
 
 
 def check_both_passes(library, case, layout="packed", out=False, backward_op=None):
-    inputs, dy = upload(library, case, layout), library.put(case.dy, layout)
+    inputs, dy = upload(library, case, layout), each(lambda dy: library.put(dy, layout), case.dy)
     given = blank(library, case.op.infer(**inputs), layout) if out else None
     spoil_small_workspace()
     y, saved = case.op.forward(**inputs, out=given)

@@ -50,7 +50,8 @@ def batch(seed, number, operations=ROUND, shallow=False, dynamic=False):
     if dynamic or (fuzzing.resize and sizes_rng.random() < _SHARE_DYNAMIC):
         sizes = _at_several_sizes(sizes_rng, fuzzing, problem)
     names = [name for name in kind._Inputs._fields if name in (*kind._Grads._fields, "running_mean", "running_var")]
-    names = [name for name in (*names, "mask") if problem.get(name, name not in ("mask", "residual"))]
+    rare = {"mask", "sinks", *{"residual"} & kind._Inputs._field_defaults.keys()}
+    names = [name for name in (*names, "mask") if problem.get(name, name not in rare)]
     usual = rng.choice([fuzzing.usual_layout, "packed"])
     values = [*ranges.RANGES, *fuzzing.more_ranges(problem)]
     # New strides may mean new graphs, and new values never do.

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from cudnn_py import reference
+from tests.reference.checks import assert_like_pytorch
 
 CASES = [  # the reference, the shapes of x and the parameters, and the options
     ("layer_norm", (3, 4, 5), (5,), {}),
@@ -76,3 +77,24 @@ def test_rms_norms_default_eps_is_pytorchs(dtype, size):
     torch = pytest.importorskip("torch")
     x = (draw((3, 8))[0] * size).astype(dtype)
     np.testing.assert_allclose(reference.rms_norm(x).y, torch.nn.functional.rms_norm(torch.tensor(x), (8,)), 1e-5)
+
+
+@pytest.mark.parametrize("name", ["layer_norm", "rms_norm"])
+def test_the_norm_of_a_sum_against_pytorch(name):
+    def function(torch, x, residual, scale):
+        return torch.stack([getattr(torch.nn.functional, name)(x + residual, (5,), scale, eps=0.1), x + residual])
+
+    dy, *inputs = draw((2, 3, 5), (3, 5), (3, 5), (5,))
+    result = getattr(reference, f"add_{name}")(*inputs, eps=0.1)
+    grads = getattr(reference, f"add_{name}_backward")(dy, *inputs, eps=0.1)
+    assert_like_pytorch(np.stack(result[:2]), grads[:3], function, inputs, dy)
+
+
+@pytest.mark.parametrize("own", [(3, 5), (3, 1, 1, 5)], ids=str)
+def test_adaptive_layer_norm_against_pytorch(own):
+    def function(torch, x, scale, bias):
+        return torch.nn.functional.layer_norm(x, (5,)) * scale.view(3, 1, 1, 5) + bias.view(3, 1, 1, 5)
+
+    dy, *inputs = draw((3, 2, 4, 5), (3, 2, 4, 5), own, own)
+    y, grads = reference.adaptive_layer_norm(*inputs).y, reference.adaptive_layer_norm_backward(dy, *inputs)
+    assert_like_pytorch(y, grads, function, inputs, dy)

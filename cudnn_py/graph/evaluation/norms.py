@@ -14,6 +14,8 @@ def _normalized_axes(operands: Operands) -> tuple[int, ...]:
     mode, rank = operands.node.mode, operands.specs["x"].ndim
     if mode in ("batch", "instance"):
         return (0,) * (mode == "batch") + tuple(range(2, rank))
+    if mode == "adaptive_layer":
+        return (rank - 1,)
     scale = with_rank(operands.specs["scale"], rank).shape
     return tuple(range(next(axis for axis, size in enumerate(scale) if size > 1), rank))
 

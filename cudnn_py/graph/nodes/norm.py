@@ -13,13 +13,14 @@ from cudnn_py.graph.core import GraphTensor, Strides, named_errors, result_spec,
 from cudnn_py.graph.nodes.pointwise import PointwiseNodes
 from cudnn_py.graph.structure import axis_order, with_rank
 
-Mode: TypeAlias = Literal["batch", "instance", "layer", "rms"]
+Mode: TypeAlias = Literal["batch", "instance", "layer", "rms", "adaptive_layer"]
 
 _MODES = {
     "batch": c.CUDNN_BATCH_NORM,
     "instance": c.CUDNN_INSTANCE_NORM,
     "layer": c.CUDNN_LAYER_NORM,
     "rms": c.CUDNN_RMS_NORM,
+    "adaptive_layer": c.CUDNN_ADA_LAYER_NORM,
 }
 
 
@@ -48,6 +49,10 @@ def _statistics_shape(mode: str, x: tuple[int, ...], scale: tuple[int, ...]) -> 
         if len(x) < 2 or scale != channels:
             raise BadParamError(f"scale has shape {scale}, but x {x} needs {channels} for {mode} norm")
         return channels if mode == "batch" else (x[0], *channels[1:])
+    if mode == "adaptive_layer":
+        if len(x) != 3 or scale != (x[0], 1, x[2]):
+            raise BadParamError(f"x has shape {x} and scale {scale}, but they must be (B, S, D) and (B, 1, D)")
+        return (*x[:2], 1)
     first = next((axis for axis, size in enumerate(scale) if size > 1), 0)
     if not first or scale != (1,) * first + x[first:]:
         raise BadParamError(
@@ -84,7 +89,8 @@ class NormNodes(PointwiseNodes):
         """Normalize x for inference, then apply `scale` and `bias`.
 
         `scale` and `bias` broadcast against x. For "layer" and "rms", the axes in which they are not 1 are
-        normalized. Batch norm also takes its `mean` and its `inv_std`, which already includes `eps`.
+        normalized. "adaptive_layer" normalizes the last axis of (B, S, D), with parameters of (B, 1, D). Batch norm
+        also takes its `mean` and its `inv_std`, which already includes `eps`.
         """
         statistics = self._statistics(mode, x, scale, bias)
         self._require(f"{mode} norm", mode == "batch", statistics, mean=mean, inv_std=inv_std)

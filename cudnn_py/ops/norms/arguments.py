@@ -13,6 +13,20 @@ class NormInputs(NamedTuple):
     bias: Any = None
 
 
+class AddNormInputs(NamedTuple):
+    x: Any
+    residual: Any
+    scale: Any = None
+    bias: Any = None
+
+
+class AddNormOutput(NamedTuple, Generic[A]):
+    """What `AddLayerNorm` and `AddRMSNorm` give: `total` is `x + residual`, and `y` is its norm."""
+
+    y: A
+    total: A
+
+
 class NormSaved(NamedTuple, Generic[A]):
     """The mean and 1 / sqrt(variance + eps) of each set of elements that were normalized together."""
 
@@ -27,9 +41,18 @@ class RMSNormSaved(NamedTuple, Generic[A]):
 
 
 class NormGrads(NamedTuple, Generic[A]):
-    """The gradients of `LayerNorm`, `RMSNorm`, `InstanceNorm` and `GroupNorm`."""
+    """The gradients of `LayerNorm`, `RMSNorm`, `AdaptiveLayerNorm`, `InstanceNorm` and `GroupNorm`."""
 
     x: A | Any
+    scale: A | Any
+    bias: A | Any
+
+
+class AddNormGrads(NamedTuple, Generic[A]):
+    """The gradients of `AddLayerNorm` and `AddRMSNorm`. Those of `x` and `residual` are equal, but separate arrays."""
+
+    x: A | Any
+    residual: A | Any
     scale: A | Any
     bias: A | Any
 

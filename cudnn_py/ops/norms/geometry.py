@@ -49,6 +49,13 @@ class Geometry(NamedTuple):
         specs = packed(x.shape, x.dtype), packed(x.shape[1:2], dtype), packed((samples, groups), dtype)
         return cls(*specs, samples, groups, channels, math.prod(x.shape[2:]))
 
+    @classmethod
+    def adaptive(cls, x: TensorSpec, parameter: tuple[int, ...]) -> Self:
+        """For (N, ..., D), with a group for each row of D. Each sample has its own parameters, which its rows share."""
+        dtype = compute_type(x.dtype)
+        specs = packed(x.shape, x.dtype), packed(parameter, dtype), packed(x.shape[:-1], dtype)
+        return cls(*specs, x.shape[0], math.prod(x.shape[1:-1]), x.shape[-1], 1)
+
     @property
     def rows(self) -> int:
         return self.samples * self.groups

@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from cudnn_py._core import rounding
 from cudnn_py._core.copies import copying, staging
 from cudnn_py._core.recorder import Recorder
 from cudnn_py._core.region import Region
 from cudnn_py._core.rounding import Block
+from cudnn_py.arrays.dtypes import DType
 from cudnn_py.arrays.spec import TensorSpec, packed
+from cudnn_py.errors import NotSupportedError
 from cudnn_py.graph.builder import Graph
 from cudnn_py.graph.core import GraphTensor
 from cudnn_py.graph.engines import PreferredEngine
+from cudnn_py.graph.nodes.norm import Mode
 from cudnn_py.graph.recording import record_graph
 from cudnn_py.ops.norms import tuning
 from cudnn_py.ops.norms.arguments import NormGrads, NormInputs, Settings
@@ -44,11 +47,14 @@ class _Part(NamedTuple):
 class Node:
     """On (samples, positions, channels) in memory. Only instance norm has several positions."""
 
-    mode: Literal["layer", "rms", "instance"]
+    mode: Mode
     settings: Settings
     samples: int
     channels: int
     positions: int = 1
+    residual: Region | None = None
+    total: Region | None = None
+    """With these two, forward first adds the residual to x, and also writes that total."""
 
     @property
     def samples_per_call(self) -> int:
@@ -60,12 +66,15 @@ class Node:
 
         def build(graph: Graph, **tensors: GraphTensor) -> _Results:
             x, scale, bias = tensors["x"], tensors["scale"], tensors.get("bias")
+            if "residual" in tensors:
+                yield "total", (x := graph.pointwise("add", x, tensors["residual"], dtype=x.dtype, strides=x.strides))
             results = graph.norm_forward(self.mode, x, scale, bias, eps=self.settings.eps)
-            return zip(("y", *Statistics._fields), results, strict=False)
+            yield from zip(("y", *Statistics._fields), results, strict=False)
 
         for block in self._blocks(recorder):
-            reads = self._data(block, x=inputs.x) | self._parameters(scale=inputs.scale, bias=inputs.bias)
-            self._launch(recorder, build, reads, self._data(block, y=y) | self._statistics(block, statistics))
+            reads = self._data(block, x=inputs.x, residual=self.residual)
+            writes = self._data(block, y=y, total=self.total) | self._statistics(block, statistics)
+            self._launch(recorder, build, reads | self._parameters(scale=inputs.scale, bias=inputs.bias), writes)
 
     def backward(
         self, recorder: Recorder, inputs: NormInputs, dy: Region, statistics: Statistics, grads: NormGrads
@@ -87,16 +96,17 @@ class Node:
                     name: total if total and not number else recorder.scratch(inputs.scale.spec)
                     for name, total in totals.items()
                 }
-                preferred: tuple[PreferredEngine, ...] = ()
-                if self.mode != "instance":
-                    preferred = tuning.backward_engines(
-                        block.length, self.channels, dy.dtype, recorder.compute_capability
-                    )
+                preferred = self._backward_engines(recorder, block, dy.dtype)
                 reads |= self._statistics(block, statistics)
                 self._launch(recorder, build, reads, dx | self._parameters(**sums), preferred)
                 for name, total in totals.items():
                     if total and number:
                         copying.copy(recorder, sums[name], total, add=True)
+
+    def _backward_engines(self, recorder: Recorder, block: Block, dtype: DType) -> tuple[PreferredEngine, ...]:
+        if self.mode not in ("layer", "rms"):
+            return ()
+        return tuning.backward_engines(block.length, self.channels, dtype, recorder.compute_capability)
 
     def _blocks(self, recorder: Recorder) -> Iterator[Block]:
         if not recorder.dynamic:
@@ -139,6 +149,33 @@ class Node:
                 autotune=options.autotune,
                 preferred=preferred,
             )
+
+
+class AdaptiveNode(Node):
+    """Has `positions` rows of `channels` in each sample, and parameters for each sample. It takes them in one call."""
+
+    @property
+    def samples_per_call(self) -> int:
+        return self.samples
+
+    def _blocks(self, recorder: Recorder) -> Iterator[Block]:
+        rows = self.samples * self.positions
+        if self.samples > MAX_GRID or rows > Node("layer", self.settings, rows, self.channels).samples_per_call:
+            raise NotSupportedError(f"x has {rows:,} rows in {self.samples:,} samples, too many for one launch")
+        yield Block(0, self.samples, self.samples)
+
+    def _whole(self, flat: Mapping[str, Region | None], *sample: int) -> dict[str, _Part]:
+        views = {name: region.view((self.samples, *sample)) for name, region in flat.items() if region}
+        return {name: _Part(view, view.spec) for name, view in views.items()}
+
+    def _data(self, block: Block, **flat: Region | None) -> dict[str, _Part]:
+        return self._whole(flat, self.positions, self.channels)
+
+    def _parameters(self, **flat: Region | None) -> dict[str, _Part]:
+        return self._whole(flat, 1, self.channels)
+
+    def _statistics(self, block: Block, statistics: Statistics) -> dict[str, _Part]:
+        return self._whole(statistics._asdict(), self.positions, 1)
 
 
 def _parts(flat: Mapping[str, Region | None], block: Block, channels: int, positions: int = 1) -> dict[str, _Part]:

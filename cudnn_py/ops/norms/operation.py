@@ -1,4 +1,4 @@
-"""`LayerNorm`, `RMSNorm`, `InstanceNorm` and `GroupNorm`: their options, their checks and their choice of route."""
+"""The norms of one array: their options, their checks and their choice of route."""
 
 # mypy: warn-return-any=False
 
@@ -22,10 +22,10 @@ from cudnn_py.ops.base.operation import Operation
 from cudnn_py.ops.batch_norm.inference import TERMS_PER_SUM
 from cudnn_py.ops.common.layouts import channel_order, like
 from cudnn_py.ops.norms.arguments import NormGrads, NormInputs, NormSaved, RMSNormSaved, Settings
-from cudnn_py.ops.norms.composed import ByPositions, Composed
+from cudnn_py.ops.norms.composed import ByPositions, Composed, ComposedBySample
 from cudnn_py.ops.norms.fused import Fused
 from cudnn_py.ops.norms.geometry import MAX_ROW, Geometry
-from cudnn_py.ops.norms.node import MAX_GRID, Node
+from cudnn_py.ops.norms.node import MAX_GRID, AdaptiveNode, Node
 from cudnn_py.ops.norms.rows import GraphRows, fixed_function_rows
 from cudnn_py.runtime.handle import Handle
 
@@ -34,10 +34,52 @@ from cudnn_py.runtime.handle import Handle
 class _Norm(Operation):
     eps: float | None = 1e-5
 
+    _centred: ClassVar[bool]
+    _Composed: ClassVar[type[Composed]] = Composed
+
+    @abstractmethod
+    def _geometry(self, inputs: NormInputs) -> Geometry:
+        """Also checks the shape of `x`."""
+
+    @abstractmethod
+    def _output(self, x: TensorSpec) -> TensorSpec: ...
+
+    @abstractmethod
+    def _graph_routes(self, x: TensorSpec, settings: Settings, geometry: Geometry, fallback: Route) -> list[Route]: ...
+
+    def _check_options(self) -> dict[str, object]:
+        return {} if self.eps is None and not self._centred else {"eps": _checks.real("eps", self.eps, 0, 1e38)}
+
+    def _specs(self, inputs: NormInputs, for_backward: bool) -> Specs:
+        x = inputs.x
+        require_float("x", x.dtype)
+        geometry = self._geometry(inputs)
+        wanted = geometry.parameter
+        for name, spec in (("scale", inputs.scale), ("bias", inputs.bias)):
+            if spec and spec.shape != wanted.shape:
+                raise BadParamError(f"{name} has shape {spec.shape}, but x {x.shape} needs shape {wanted.shape}")
+            if spec and spec.dtype not in (wanted.dtype, x.dtype):
+                also = "" if x.dtype == wanted.dtype else f" or {x.dtype}"
+                raise BadParamError(f"{name} is {spec.dtype}, but for {x.dtype} data it must be {wanted.dtype}{also}")
+        y = self._output(x)
+        grads = NormGrads(y, *(spec and packed(spec.shape, spec.dtype) for spec in inputs[1:]))
+        return Specs(y, self._Saved._make(geometry.statistic for _ in self._Saved._fields), grads)
+
+    def _routes(self, inputs: NormInputs) -> Sequence[Route]:
+        x, geometry = inputs.x, self._geometry(inputs)
+        eps = float(np.finfo(compute_type(x.dtype)).eps) if self.eps is None else self.eps
+        settings = Settings(self._centred, eps, self.deterministic, self.autotune)
+        rows = fixed_function_rows(settings, geometry.rows, geometry.length)
+        fixed = self._Composed("batch_norm", settings, geometry, None, rows)
+        if x.dtype == FLOAT64 or geometry.length == 1:
+            return [fixed]
+        return [*self._graph_routes(x, settings, geometry, fixed), fixed]
+
+
+class _OfOneArray(_Norm):
     _Inputs: ClassVar[Any] = NormInputs
     _Grads: ClassVar[Any] = NormGrads
     _positional: ClassVar[int] = 3
-    _centred: ClassVar[bool]
 
     def __call__(
         self,
@@ -84,46 +126,8 @@ class _Norm(Operation):
         """Give the specs of what `backward` returns."""
         return self._infer_backward((x, scale, bias), needs)
 
-    @abstractmethod
-    def _geometry(self, inputs: NormInputs) -> Geometry:
-        """Also checks the shape of `x`."""
 
-    @abstractmethod
-    def _output(self, x: TensorSpec) -> TensorSpec: ...
-
-    @abstractmethod
-    def _graph_routes(self, x: TensorSpec, settings: Settings, geometry: Geometry, fallback: Route) -> list[Route]: ...
-
-    def _check_options(self) -> dict[str, object]:
-        return {} if self.eps is None and not self._centred else {"eps": _checks.real("eps", self.eps, 0, 1e38)}
-
-    def _specs(self, inputs: NormInputs, for_backward: bool) -> Specs:
-        x = inputs.x
-        require_float("x", x.dtype)
-        geometry = self._geometry(inputs)
-        wanted = geometry.parameter
-        for name, spec in (("scale", inputs.scale), ("bias", inputs.bias)):
-            if spec and spec.shape != wanted.shape:
-                raise BadParamError(f"{name} has shape {spec.shape}, but x {x.shape} needs shape {wanted.shape}")
-            if spec and spec.dtype not in (wanted.dtype, x.dtype):
-                also = "" if x.dtype == wanted.dtype else f" or {x.dtype}"
-                raise BadParamError(f"{name} is {spec.dtype}, but for {x.dtype} data it must be {wanted.dtype}{also}")
-        y = self._output(x)
-        grads = NormGrads(y, *(spec and packed(spec.shape, spec.dtype) for spec in inputs[1:]))
-        return Specs(y, self._Saved._make(geometry.statistic for _ in self._Saved._fields), grads)
-
-    def _routes(self, inputs: NormInputs) -> Sequence[Route]:
-        x, geometry = inputs.x, self._geometry(inputs)
-        eps = float(np.finfo(compute_type(x.dtype)).eps) if self.eps is None else self.eps
-        settings = Settings(self._centred, eps, self.deterministic, self.autotune)
-        rows = fixed_function_rows(settings, geometry.rows, geometry.length)
-        fixed = Composed("batch_norm", settings, geometry, None, rows)
-        if x.dtype == FLOAT64 or geometry.length == 1:
-            return [fixed]
-        return [*self._graph_routes(x, settings, geometry, fixed), fixed]
-
-
-class _CentredNorm(_Norm):
+class _CentredNorm(_OfOneArray):
     """A norm that subtracts the mean, and so saves it."""
 
     _Saved: ClassVar[Any] = NormSaved
@@ -151,7 +155,9 @@ class _CentredNorm(_Norm):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _TrailingNorm(_Norm):
+class TrailingNorm(_Norm):
+    """A norm over the last axes."""
+
     normalized_shape: int | Sequence[int] | None = None
 
     _route_names: ClassVar[tuple[str, ...]] = ("fused", "batch_norm")
@@ -218,7 +224,7 @@ class _ChannelNorm(_CentredNorm):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LayerNorm(_TrailingNorm, _CentredNorm):
+class LayerNorm(TrailingNorm, _CentredNorm):
     """Layer normalization: `op(x, scale=None, bias=None)` is `(x - mean) / sqrt(variance + eps) * scale + bias`.
 
     The mean and the biased variance are over the last axes of `x`, whose sizes are `normalized_shape`. By default
@@ -232,7 +238,7 @@ class LayerNorm(_TrailingNorm, _CentredNorm):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RMSNorm(_TrailingNorm):
+class RMSNorm(TrailingNorm, _OfOneArray):
     """Root-mean-square normalization: `op(x, scale=None, bias=None)` is `x / sqrt(mean(x**2) + eps) * scale + bias`.
 
     The axes and the parameters are as in `LayerNorm`. As in PyTorch, `eps=None` is the machine epsilon of float32,
@@ -267,6 +273,45 @@ class RMSNorm(_TrailingNorm):
     ) -> tuple[TensorSpec, RMSNormSaved[TensorSpec]]:
         """Give the specs of what `forward` returns."""
         return self._infer_forward((x, scale, bias))
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdaptiveLayerNorm(_CentredNorm):
+    """Layer normalization over the last axis, with a scale and a bias for each sample: `op(x, scale=None, bias=None)`.
+
+    `x` is (N, ..., D) with 2 or more axes. `scale` and `bias` are both (N, D), or both have the rank of `x`, with ones
+    between N and D. Their types are as in `LayerNorm`. Where a model multiplies by `1 + scale`, pass that sum. The
+    output is row-major.
+
+    >>> x, scale = dnn.asarray([[[1, 3]], [[1, 3]]], "float32"), dnn.asarray([[1, 1], [5, 2]], "float32")
+    >>> print(dnn.AdaptiveLayerNorm()(x, scale).numpy()[:, 0].round(2))
+    [[-1.  1.]
+     [-5.  2.]]
+    """
+
+    _Composed: ClassVar[type[Composed]] = ComposedBySample
+    _route_names: ClassVar[tuple[str, ...]] = ("fused", "rows", "batch_norm")
+
+    def _geometry(self, inputs: NormInputs) -> Geometry:
+        x, given = inputs.x, inputs.scale or inputs.bias
+        if x.ndim < 2:
+            raise BadParamError(f"x has shape {x.shape}, but must be (N, ..., D)")
+        ones = (1,) * (x.ndim - 2) if given and given.ndim == x.ndim else ()
+        return Geometry.adaptive(x, (x.shape[0], *ones, x.shape[-1]))
+
+    def _output(self, x: TensorSpec) -> TensorSpec:
+        return packed(x.shape, x.dtype)
+
+    def _sizes(self, inputs: NormInputs) -> Sizes:
+        geometry = self._geometry(inputs)
+        return Sizes(geometry.channels, {"batch": geometry.samples, "rows": geometry.groups})
+
+    def _graph_routes(self, x: TensorSpec, settings: Settings, geometry: Geometry, fallback: Route) -> list[Route]:
+        rows = ComposedBySample(
+            "rows", settings, geometry, fallback, GraphRows(settings, geometry.rows, geometry.length)
+        )
+        node = AdaptiveNode("adaptive_layer", settings, geometry.samples, geometry.channels, geometry.groups)
+        return [Fused("fused", settings, geometry, rows, node), rows] if geometry.groups > 1 else [rows]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,12 +1,13 @@
-"""Problems for the four norms."""
+"""Problems for the norms."""
 
+import dataclasses
 import functools
 
 import numpy as np
 
 import cudnn_py as dnn
 from cudnn_py import reference
-from tests.fuzz import problems
+from tests.fuzz import problems, ranges
 from tests.fuzz.cancellation import normalizing
 from tests.fuzz.problems import maybe, some
 from tests.helpers import HALF_TYPES, assert_close, normal
@@ -61,6 +62,36 @@ class NormCase(Case):
 
     def route(self, layout="packed"):
         return self.op.plan_forward(**self.upload(layout)).route
+
+
+class AddNormCase(NormCase):
+    """`kind` is "layer" or "rms". Without `dtotal`, only `y` has a gradient."""
+
+    batched = ("residual",)
+
+    def __init__(self, kind, shape=None, dtype="float32", without=(), parameters=None, axes=1, dtotal=True, **options):
+        plain, rng = NormCase(kind, shape, dtype, without, parameters, axes), np.random.default_rng(2)
+        x = plain.arrays.pop("x")
+        self.kind, op = f"add_{kind}", {"layer": dnn.AddLayerNorm, "rms": dnn.AddRMSNorm}[kind](**options)
+        Case.__init__(self, op, dtype, {"x": x, "residual": normal(rng, x.shape, dtype)} | plain.arrays, {})
+        self.dy = dnn.AddNormOutput(self.dy, normal(rng, x.shape, dtype) if dtotal else None)
+
+    def check_output(self, output, inputs):
+        for name, found in output._asdict().items():
+            assert_close(found, getattr(self.expected(), name), self.dtype, name)
+
+
+class AdaptiveCase(NormCase):
+    """With `keep_rank`, the parameters have as many axes as `x`."""
+
+    batched = ("scale", "bias")
+
+    def __init__(self, shape=(2, 3, 48), dtype="float32", without=(), parameters=None, keep_rank=False, **options):
+        rng, own = np.random.default_rng(2), (shape[0], *[1] * (len(shape) - 2) * keep_rank, shape[-1])
+        plain = NormCase("layer", shape, dtype, without, parameters).arrays
+        arrays = {name: array if name == "x" else normal(rng, own, array.dtype.name) for name, array in plain.items()}
+        self.kind = "adaptive_layer"
+        Case.__init__(self, dnn.AdaptiveLayerNorm(**options), dtype, arrays, {})
 
 
 TUNED = [  # kind, shape, and the types of the data and the parameters: one for each set of knobs
@@ -125,12 +156,58 @@ def _declare(kind, routes):
     )
 
 
+def _declare_sum(kind, operation):
+    plain = _declare(kind, [RouteCase("fused separate batch_norm", "float32", {"shape": (2, 3, 64)})])
+    case, x = functools.partial(AddNormCase, kind), half(2**29, 8)
+
+    def draw(rng, dtype):
+        return draw_problem(kind, rng, dtype) | maybe(rng, 0.3, dtotal=False)
+
+    def scale(case, exponent):
+        ranges.scale_inputs(case, exponent, "x", "residual")
+
+    changes = {"case": case, "draw": draw, "scale": scale, "read_once": ()}
+    return Declaration(
+        operation=operation,
+        contract={f"norms: add and {kind}": case},
+        fuzzing=dataclasses.replace(plain.fuzzing, **changes),
+        valid_call=({}, {"x": IMAGE, "residual": IMAGE, "scale": f32(6)}),
+        support_sample=lambda dtype: call(operation(), *specs(dtype, SAMPLE_SHAPE) * 2),
+        past_the_memory=lambda make: call(operation(), *[make(VAST, 4, 6, 6)] * 2),
+        huge_calls=lambda: [
+            ("limit is 1,073,741,823", call(operation(), *[half(2, 2**30)] * 2)),
+            (FITS, call(operation(), x, x)),
+        ],
+    )
+
+
+def _draw_adaptive(rng, dtype):
+    problem = {"shape": problems.shape(rng, 2, 4), "without": some(rng, ("scale", "bias"))}
+    return problem | maybe(rng, 0.3, parameters=dtype) | maybe(rng, 0.2, eps=1e-3) | maybe(rng, 0.3, keep_rank=True)
+
+
+_ADAPTIVE = Declaration(
+    operation=dnn.AdaptiveLayerNorm,
+    contract={"norms: adaptive": AdaptiveCase},
+    fuzzing=dataclasses.replace(
+        _declare("layer", [RouteCase("fused rows batch_norm", "float32")]).fuzzing,
+        case=AdaptiveCase,
+        draw=_draw_adaptive,
+    ),
+    valid_call=({}, {"x": IMAGE, "scale": f32(IMAGE.shape[0], 6)}),
+    support_sample=lambda dtype: call(dnn.AdaptiveLayerNorm(), *specs(dtype, SAMPLE_SHAPE)),
+    past_the_memory=lambda make: call(dnn.AdaptiveLayerNorm(), make(VAST, 4, 6, 6)),
+    huge_calls=lambda: [(FITS, call(dnn.AdaptiveLayerNorm(), half(2**15, 2**15, 8)))],
+)
 _IMAGES = {"shape": (3, 8, 5, 3)}
 _NOT_FUSED = RouteCase("rows batch_norm", "float32")
 
 DECLARATIONS = [
     _declare("layer", [RouteCase("fused batch_norm", "float32")]),
     _declare("rms", [RouteCase("fused batch_norm", "float32")]),
+    _declare_sum("layer", dnn.AddLayerNorm),
+    _declare_sum("rms", dnn.AddRMSNorm),
+    _ADAPTIVE,
     _declare("instance", [RouteCase("fused", "float16", _IMAGES, CHANNELS_LAST), _NOT_FUSED]),
     _declare("group", [RouteCase("fused", "float32", _IMAGES | {"num_groups": 8}, CHANNELS_LAST), _NOT_FUSED]),
 ]
