@@ -14,6 +14,7 @@ from report.results import (
     BOUND,
     CHECKED,
     COMPILATIONS,
+    COMPILED,
     COPY,
     FIXED_FUNCTION,
     FRONTEND,
@@ -23,6 +24,7 @@ from report.results import (
     PYTORCH,
     SECOND_PROCESS,
     UNCHECKED,
+    UNFUSED,
     WHOLE_CASE,
     WITH_CHECK,
     Results,
@@ -205,12 +207,28 @@ def _graph_check(rows: list[Row]) -> Iterator[Target]:
     yield Target("ms that the check adds to building a graph with 2^26 outputs", "at most", 1000, _over(max, added))
 
 
+def _fusions(rows: list[Row]) -> Iterator[Target]:
+    one, both = "forward", "forward+backward"
+    speeds = (
+        *(("sinks", name, UNFUSED, 0.97) for name in (one, both)),
+        *(("ALiBi", both, UNFUSED, 1.9), ("ALiBi", both, COMPILED, 1.25)),
+        *(("add + RMS norm", one, PYTORCH, 1.3), ("add + RMS norm", one, COMPILED, 0.91)),
+        ("add + RMS norm", both, PYTORCH, 1.4),
+        *(("adaptive layer norm", one, COMPILED, 2), ("adaptive layer norm", both, PYTORCH, 1.5)),
+        ("convolution + bias + residual + ReLU", one, PYTORCH, 1.9),
+    )
+    for fusion, name, rival, least in speeds:
+        figure = _over(min, (row.ratio(rival, OURS) for row in _where(_where(rows, "fusion", fusion), "pass", name)))
+        yield Target(f"{fusion}, {name}: speed over {rival}", "at least", least, figure)
+
+
 _BY_SECTION: dict[str, Callable[[list[Row]], Iterator[Target]]] = {
     "host": _host,
     "batch_norm_training": _training,
     "batch_norm_inference": _inference,
     "multi_head_attention": _multi_head_attention,
     "attention": _attention,
+    "fusions": _fusions,
     "plan_cache": _plan_cache,
     "graph_check": _graph_check,
     "import": _import,

@@ -33,6 +33,7 @@ SECTIONS = {
     "memory": Entry("memory:peaks", "GPU memory of a call", "MiB"),
     "growth": Entry("memory:growth", "Memory over repeated calls", "MiB"),
     "norms": Entry("norms:cases", "Layer and RMS norm", default=False),
+    "fusions": Entry("fusions:cases", "Fusions", default=False),
     "operations": Entry("operations:cases", "Other operations", default=False),
     "ctc": Entry("ctc:cases", "CTC loss", default=False),
     "convolution": Entry("convolution:half", "Convolution, float16", default=False),
