@@ -38,14 +38,16 @@ def _stream(device: int) -> int:
 
 
 class _Guarded:
-    """Blank memory on the GPU, with a band before and after it. It is no better aligned than it must be."""
+    """Memory on the GPU, with a band before and after it. It is no better aligned than it must be."""
 
     def __init__(self, size: int, device: int, alignment: int = ALIGNMENT) -> None:
         self.size, self._stream, start = size, _stream(device), _BAND + alignment % ALIGNMENT
-        self.block = Memory(start + size + _BAND, device, self._stream)
+        self._span = start + size + _BAND
+        self.block = Memory(self._span, device, self._stream)
         self.address = self.block.pointer + start
-        with in_use([self.block], self._stream):
-            cuda.call("cuMemsetD8Async", self.block.pointer, _BLANK, start + size + _BAND, self._stream)
+
+    def blank(self) -> None:
+        cuda.call("cuMemsetD8Async", self.block.pointer, _BLANK, self._span, self._stream)
 
     def repeat(self, period: Array) -> None:
         done = min(period.nbytes, self.size)
@@ -80,32 +82,34 @@ class Trial:
     def why_wrong(self, kernel: Kernel) -> str | None:
         """Say what the kernel did wrong, or return None. This waits for the GPU."""
         with cuda.on_device(self._device), capture.Relaxed():
-            return next(filter(None, (self._try(kernel, data) for data in self._rounds)), None)
+            return self._try(kernel)
 
-    def _try(self, kernel: Kernel, data: trial_data.TrialData) -> str | None:
-        graph, device = self._graph, self._device
+    def _try(self, kernel: Kernel) -> str | None:
+        graph, device, rounds = self._graph, self._device, self._rounds
         tensors = with_sound_alignment(graph, kernel.engine).in_memory()
         regions = {
             index: Region(slot, name=tensor.name, spec=tensor.spec, slot_alignment=ALIGNMENT)
             for slot, (index, tensor) in enumerate(tensors.items(), FIRST_ARRAY)
         }
+        # Once for all launches: recording moves the handle back to the default stream, which a capture may not survive.
         record_launch(recorder := Recorder(device), graph, self._scalars, kernel, regions)
         try:
             arrays = {index: _Guarded(byte_range(t.spec)[1], device, t.alignment) for index, t in tensors.items()}
             workspace = _Guarded(recorder.program.workspace_size, device)
         except OutOfMemoryError as error:
             raise NoRoomError(str(error)) from None
-        try:
-            self._launch(recorder.program, workspace, arrays, data.inputs)
-        except (NotSupportedError, BadParamError) as error:
-            return f"it refused to launch: {error}"
-        for name, array in ("the workspace", workspace), *((tensors[i].name, array) for i, array in arrays.items()):
-            if not array.has_whole_bands():
-                return f"it wrote outside {name}"
-        for index in trial_data.compared_outputs(graph):
-            samples = [own for own in data.samples if own.output == index]
-            if reason := self._compare(index, arrays[index], samples, whole=data is self._rounds[0]):
-                return f"in {tensors[index].name}, {reason}"
+        for data in rounds:
+            try:
+                self._launch(recorder.program, workspace, arrays, data.inputs)
+            except (NotSupportedError, BadParamError) as error:
+                return f"it refused to launch: {error}"
+            for name, array in ("the workspace", workspace), *((tensors[i].name, own) for i, own in arrays.items()):
+                if not array.has_whole_bands():
+                    return f"it wrote outside {name}"
+            for index in trial_data.compared_outputs(graph):
+                samples = [own for own in data.samples if own.output == index]
+                if reason := self._compare(index, arrays[index], samples, whole=data is rounds[0]):
+                    return f"in {tensors[index].name}, {reason}"
         return None
 
     def _launch(
@@ -119,6 +123,8 @@ class Trial:
         memory = [workspace, *arrays.values()]
         calls = program.resolve([state.pointer, stream, 0, *(array.address for array in memory)])
         with in_use([array.block for array in memory], stream):
+            for array in memory:
+                array.blank()
             for index, array in arrays.items():
                 if index in inputs:
                     array.repeat(inputs[index].period)
