@@ -15,7 +15,8 @@ FAILURE = '<testcase classname="tests.c" name="d"><error message="worker crashed
 
 
 def record_of(folder, faults=None, engine="same", fuzzed="right", tests="", status=0):
-    outcomes = {name: "present" if fault.applies((9, 27, 0), (9, 0)) else "absent" for name, fault in FAULTS.items()}
+    guarded = {name for name, own in FAULTS.items() if own.applies((9, 27, 0), None if own.is_in_planning else (9, 0))}
+    outcomes = {name: "present" if name in guarded else "absent" for name in FAULTS}
     outcomes = {name: outcome for name, outcome in (outcomes | (faults or {})).items() if outcome}
     cases = [{"outcome": outcome, "case": "{'seed': 3}"} for outcome in ("right", "refused", fuzzed)]
     lines = {
@@ -39,6 +40,11 @@ def test_a_fault_that_is_gone_is_listed_and_no_failure(tmp_path):
     assert "still guarded:** `matmul-tf32`." in text and "since it needs more:** `ctc-drift`." in text
     assert "| 9.27.0 JIT-only, CUDA 13 | NVIDIA H200 | passed | 1 passed, 1 skipped, 0 failed |" in text
     assert "precompiled engines and fixed-function calls have not run" in text
+
+
+def test_a_fault_of_a_described_gpu_is_no_failure_beside_another(tmp_path):
+    record = record_of(tmp_path, {"convolution-described-heuristic": "present"})
+    assert record["passed"] and "convolution-described-heuristic" in record["faults"]["present"]
 
 
 @pytest.mark.parametrize(

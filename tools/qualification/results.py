@@ -29,7 +29,9 @@ def _reproducers(path: Path, record: Record) -> Iterator[str]:
     groups: dict[str, list[str]] = {}
     version, outcomes = tuple(map(int, record["cudnn"].split("."))), _lines(path)
     for name, outcome, detail in sorted((own["name"], own["outcome"], own["detail"]) for own in outcomes):
-        is_guarded = faults.applies(name, version, record["compute_capability"])
+        # A fault in planning is provoked for a described GPU, whichever one is here.
+        capability = None if faults.FAULTS[name].is_in_planning else record["compute_capability"]
+        is_guarded = faults.applies(name, version, capability)
         if outcome == "broken":
             yield f"the reproducer of `{name}` is broken: {_brief(detail, -1)}"
         elif outcome == "present" and not is_guarded:
