@@ -28,5 +28,6 @@ def test_the_norm_of_a_sum(tensors, kind, width):
     check_series(tensors, make, out=True, **above(256))
 
 
+@pytest.mark.full_library  # without it, backward compiles for each shape
 def test_adaptive_layer_norm(tensors):
     check_series(tensors, lambda size, dynamic: AdaptiveCase((2, size, 32), "float16", dynamic=dynamic))

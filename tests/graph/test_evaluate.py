@@ -167,3 +167,23 @@ def test_a_box_has_the_values_of_the_whole(family):
             box = tuple(range(*sorted(generator.sample(range(size + 1), 2))) for size in values.shape)
             part = Evaluator(structure, scalars, inputs).values(index, box)
             np.testing.assert_allclose(part, cropped(values, whole(values.shape), box), 1e-9, 1e-9, err_msg=str(seed))
+
+
+def test_a_sink_counts_in_a_softmaxs_sum():
+    g = dnn.Graph()
+    x, sink = g.input("x", np.zeros((2, 2))), g.input("sink", np.zeros((2, 1)))
+    g.output("y", g.softmax(x, sink=sink))
+    found = g.evaluate(np.log([[1, 3], [1, 1]]), np.log([[4], [8]]))
+    assert found == pytest.approx(np.array([[1 / 8, 3 / 8], [0.1, 0.1]]))
+
+
+def test_adaptive_layer_norm_has_parameters_for_each_sample():
+    b = Bench()
+    (x, xs), (dy, dys), (scale, scales) = (b.normal(shape, "float32") for shape in ((3, 5, 8), (3, 5, 8), (3, 1, 8)))
+    y, mean, inv_std, *_ = b.graph.norm_forward("adaptive_layer", x, scale)
+    grads = b.graph.norm_backward("adaptive_layer", dy, x, scale, mean=mean, inv_std=inv_std)
+    b.expect(y, dnn.reference.adaptive_layer_norm(xs, scales).y)
+    expected = dnn.reference.adaptive_layer_norm_backward(dys, xs, scales, np.zeros_like(scales))
+    for tensor, values in zip(grads, expected, strict=True):
+        b.expect(tensor, values)
+    check(b)
