@@ -79,6 +79,16 @@ class _Tile(NamedTuple):
         return region.narrow(1, self.heads[0] * group, self.heads[1] * group) if region.shape[1] > 1 else region
 
 
+class _Positions(NamedTuple):
+    """A tile's lengths, the index of each query and of each key, and that of the key on each query's diagonal."""
+
+    q_lengths: Region
+    kv_lengths: Region
+    rows: Region
+    columns: Region
+    diagonal: Region
+
+
 @dataclass(frozen=True)
 class Attention:
     """`k` and `v` may have fewer heads than `q`. `bias` broadcasts, and may hold -inf. Padding must be zeros."""
@@ -107,28 +117,26 @@ class Attention:
             with self.math.recorder.scope():
                 yield _Tile(entries, some_heads, kv_heads)
 
-    def _positions(self, tile: _Tile, batch: int) -> tuple[Region, Region, Region]:
-        """The index of each query, that of each key for each query, and that of the key on each query's diagonal."""
+    def _positions(self, tile: _Tile, batch: int) -> _Positions:
         math, seen, steps, keys = self.math, self.visibility, self.q.shape[2], self.k.shape[2]
+        q_lengths, kv_lengths = (math.load(tile.of(lengths)) for lengths in seen[:2])
         rows = math.expand(math.constant(range(steps), (1, 1, steps, 1)), (batch, 1, steps, 1))
         columns = math.expand(math.constant(range(keys), (1, 1, 1, keys)), (batch, 1, steps, keys))
-        if seen.causal != "bottom_right":
-            return rows, columns, rows
-        q_lengths, kv_lengths = (math.load(tile.of(lengths)) for lengths in seen[:2])
-        return rows, columns, math.combine("add", math.combine("add", rows, kv_lengths), q_lengths, (1, -1))
+        diagonal = rows
+        if seen.causal == "bottom_right":
+            diagonal = math.combine("add", math.combine("add", rows, kv_lengths), q_lengths, (1, -1))
+        return _Positions(q_lengths, kv_lengths, rows, columns, diagonal)
 
-    def _subtract_alibi(self, tile: _Tile, scores: Region, slopes: Region) -> None:
+    def _subtract_alibi(self, positions: _Positions, scores: Region, slopes: Region) -> None:
         math = self.math
         with math.recorder.scope():
-            _, columns, diagonal = self._positions(tile, scores.shape[0])
-            terms = math.expand(math.magnitude(math.combine("add", columns, diagonal, (1, -1))), scores.shape)
+            distances = math.magnitude(math.combine("add", positions.columns, positions.diagonal, (1, -1)))
+            terms = math.expand(distances, scores.shape)
             math.combine("add", scores, math.combine("mul", terms, math.load(slopes), out=terms), (1, -1), scores)
 
-    def _margin(self, tile: _Tile, batch: int) -> Region:
+    def _margin(self, tile: _Tile, positions: _Positions) -> Region:
         """A whole number for each query and key, which is above 0 where the query sees the key."""
-        math, seen = self.math, self.visibility
-        q_lengths, kv_lengths = (math.load(tile.of(lengths)) for lengths in seen[:2])
-        rows, columns, diagonal = self._positions(tile, batch)
+        math, seen, (q_lengths, kv_lengths, rows, columns, diagonal) = self.math, self.visibility, positions
         left, right = seen.window or (None, None)
         right = 0 if seen.causal else right
         ranges = [math.load(tile.of(ends)) for ends in seen.ranges]
@@ -155,10 +163,11 @@ class Attention:
             math.scale(scores, self.scale)
         if self.bias:
             math.combine("add", scores, math.load(tile.of(self.bias)), out=scores)
-        if self.alibi_slopes:
-            self._subtract_alibi(tile, scores, tile.of(self.alibi_slopes))
         with math.recorder.scope():
-            margin = self._margin(tile, q.shape[0])
+            positions = self._positions(tile, q.shape[0])
+            if self.alibi_slopes:
+                self._subtract_alibi(positions, scores, tile.of(self.alibi_slopes))
+            margin = self._margin(tile, positions)
             shown = math.select(scores, margin)
             math.combine("min", math.combine("add", margin, -1, out=margin), 0, out=margin)
             math.combine("add", shown, margin, (1, -_HIDDEN), scores)
