@@ -91,6 +91,11 @@ class Region(Slot):
         ones = (1,) * (rank - len(self.shape))
         return self.view(ones + self.shape, ones + self.strides)
 
+    def along_axis_1(self, rank: int) -> Region:
+        """View a vector so that it broadcasts along the channels, or the heads, of an array with `rank` axes."""
+        rest = (1,) * (rank - 2)
+        return self.view((1, self.size, *rest), (1, *self.strides, *rest))
+
     def without_repeats(self) -> Region:
         """Cut each axis whose stride is 0 to a size of 1."""
         return self.view(

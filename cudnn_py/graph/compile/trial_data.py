@@ -105,12 +105,8 @@ def _choices(graph: Structure) -> list[Array]:
     """List the numbers to draw from. Positive ones suit roots, and fractions suit an exponential after a long sum."""
     if graph.is_attention:
         return [_NUMBERS / 2, _NUMBERS / 8]
-    return [_RARELY_LARGE] * _takes_extremes(graph) + [_NUMBERS, abs(_NUMBERS), _NUMBERS / 8]
-
-
-def _takes_extremes(graph: Structure) -> bool:
-    nodes = () if graph.is_attention else graph.of_kind("reduction", "resample")
-    return any(node.mode in ("min", "max", "amax") for node in nodes)
+    takes_extremes = any(node.mode in ("min", "max", "amax") for node in graph.of_kind("reduction", "resample"))
+    return [_RARELY_LARGE] * takes_extremes + [_NUMBERS, abs(_NUMBERS), _NUMBERS / 8]
 
 
 def _scales(graph: Structure) -> dict[int, float]:

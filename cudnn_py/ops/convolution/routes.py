@@ -22,12 +22,6 @@ from cudnn_py.ops.convolution.splitting import Operands, Role
 from cudnn_py.ops.norms import affine
 
 
-def _along_channels(vector: Region, data: Region) -> Region:
-    """A (K,) region with the rank of the data."""
-    rest = (1,) * (len(data.shape) - 2)
-    return vector.view((1, vector.size, *rest), (1, *vector.strides, *rest))
-
-
 class Separate(Route):
     """The convolution, the bias, the residual and the activation in turn. `output` is the operation's spec."""
 
@@ -55,7 +49,7 @@ class Separate(Route):
         else:
             self._products.compute(recorder, self._roles[1], self._operands(x, weight, z))
             if bias is not None:
-                combine(recorder, "add", z, _along_channels(bias, z), z)
+                combine(recorder, "add", z, bias.along_axis_1(len(z.shape)), z)
         if residual is not None:
             combine(recorder, "add", z, residual, z)
         return False
@@ -91,7 +85,7 @@ class Separate(Route):
         if grads.weight is not None:
             self._products.compute(recorder, "weight", self._operands(inputs.x, grads.weight, dz))
         if grads.bias is not None:
-            reduce(recorder, "sum", dz, _along_channels(grads.bias, dz))
+            reduce(recorder, "sum", dz, grads.bias.along_axis_1(len(dz.shape)))
 
 
 class Fused(Separate):

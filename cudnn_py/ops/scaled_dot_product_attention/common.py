@@ -58,6 +58,11 @@ def total(recorder: Recorder, terms: list[Region], dtype: DType, least: tuple[in
     return result
 
 
+def as_column(lse: Region) -> Region:
+    """With the rank of the output, against which it then broadcasts."""
+    return lse.unsqueeze(len(lse.shape))
+
+
 def extents(inputs: AttentionInputs) -> tuple[Any, ...]:
     """The lengths and the offsets of both sides."""
     return inputs.q_lengths, inputs.kv_lengths, inputs.q_offsets, inputs.kv_offsets

@@ -71,13 +71,13 @@ class Rescaled(Route):
             route.forward(recorder, inputs._replace(sinks=None), output, AttentionSaved(lse))
         if not lse.size:
             return
-        calculator, lse = Calculator(recorder, lse.dtype, output.spec), _column(lse)
-        sinks = _along_heads(inputs.sinks, lse)
+        calculator, lse = Calculator(recorder, lse.dtype, output.spec), common.as_column(lse)
+        sinks = inputs.sinks.along_axis_1(len(lse.shape))
         # A broadcast would fix the number of steps in the kernel.
         share, merged = (own._replace(broadcasts="steps" not in recorder.dynamic) for own in (_SHARE_OF_KEYS, _MERGED))
         pointwise.combine(recorder, "mul", output, calculator.map(share, lse, sinks), output)
         if saved:
-            map_elements(recorder, merged, (lse, sinks), _column(saved.lse))
+            map_elements(recorder, merged, (lse, sinks), common.as_column(saved.lse))
 
     def backward(
         self,
@@ -95,7 +95,7 @@ class Rescaled(Route):
         if grads.sinks and common.has_no_scores(inputs):
             staging.clear(recorder, grads.sinks)
         elif grads.sinks:
-            _gradient(recorder, inputs, dy, y, _column(saved.lse), grads.sinks)
+            _gradient(recorder, inputs, dy, y, common.as_column(saved.lse), grads.sinks)
 
 
 class InKernel(Route):
@@ -103,7 +103,7 @@ class InKernel(Route):
 
     def __init__(self, route: Route, settings: Settings) -> None:
         self._route, self._settings, self.name = route, settings, route.name
-        self.backward_fallback = Rescaled(route)
+        self.backward_fallback = self._rescaled = Rescaled(route)
 
     def forward(
         self, recorder: Recorder, inputs: AttentionInputs, output: Region, saved: AttentionSaved | None
@@ -116,8 +116,8 @@ class InKernel(Route):
         self._route.forward(recorder, inputs, output, saved)
         is_partly_skipped = limits.may_skip(self._settings, inputs) or _has_unused_queries(inputs)
         if saved and is_partly_skipped:  # the lse is still -inf there
-            lse = _column(saved.lse)
-            pointwise.combine(recorder, "max", lse, _along_heads(inputs.sinks, lse), lse)
+            lse = common.as_column(saved.lse)
+            pointwise.combine(recorder, "max", lse, inputs.sinks.along_axis_1(len(lse.shape)), lse)
 
     def backward(
         self,
@@ -128,7 +128,7 @@ class InKernel(Route):
         saved: AttentionSaved,
         grads: AttentionGrads,
     ) -> None:
-        route = self._route if grads.sinks and self._gives_gradient(recorder, inputs) else Rescaled(self._route)
+        route = self._route if grads.sinks and self._gives_gradient(recorder, inputs) else self._rescaled
         route.backward(recorder, inputs, dy, y, saved, grads)
 
     def _gives_gradient(self, recorder: Recorder, inputs: AttentionInputs) -> bool:
@@ -143,19 +143,10 @@ def _has_unused_queries(inputs: AttentionInputs) -> bool:
     return inputs.q_lengths is not None or inputs.q_offsets is not None
 
 
-def _column(lse: Region) -> Region:
-    return lse.unsqueeze(len(lse.shape))
-
-
-def _along_heads(vector: Region, like: Region) -> Region:
-    rest = (1,) * (len(like.shape) - 2)
-    return vector.view((1, vector.size, *rest), (1, *vector.strides, *rest))
-
-
 def _gradient(recorder: Recorder, inputs: AttentionInputs, dy: Region, y: Region, lse: Region, out: Region) -> None:
     """Minus the sum, over each head's queries, of the sink's share times `dy` · `y`."""
     math, calculator = Arithmetic(recorder, lse.dtype), Calculator(recorder, lse.dtype, y.spec)
-    margins = Calculator(recorder, lse.dtype, lse.spec).map(_MARGIN, lse, _along_heads(inputs.sinks, lse))
+    margins = Calculator(recorder, lse.dtype, lse.spec).map(_MARGIN, lse, inputs.sinks.along_axis_1(len(lse.shape)))
     dots = staging.readable(
         recorder, calculator.reduce("sum", calculator.combine("mul", dy, y), lse.shape), margins.spec
     )
@@ -165,7 +156,7 @@ def _gradient(recorder: Recorder, inputs: AttentionInputs, dy: Region, y: Region
     logs = math.combine("min", math.scale(flat, -1), 0)
     shares = Calculator(recorder, FLOAT32, logs.spec).apply("exp", logs) if lse.dtype == FLOAT32 else math.exp(logs)
     terms = math.combine("mul", own, shares, (-1, 1)).view(dots.shape, dots.strides)
-    reductions.reduce(recorder, "sum", terms, _along_heads(out, lse))
+    reductions.reduce(recorder, "sum", terms, out.along_axis_1(len(lse.shape)))
 
 
 def _margin_nodes(graph: Graph, lse: GraphTensor, sinks: GraphTensor) -> GraphTensor:

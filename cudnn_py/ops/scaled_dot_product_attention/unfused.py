@@ -99,7 +99,7 @@ class Unfused(Route):
         for attention, queries, _ in self._pieces(recorder, inputs):
             y, lse = attention.forward()
             attention.math.store(y, queries.of(output))
-            attention.math.store(lse, saved and queries.of(_column(saved.lse)))
+            attention.math.store(lse, saved and queries.of(common.as_column(saved.lse)))
 
     def backward(
         self,
@@ -117,7 +117,7 @@ class Unfused(Route):
         for attention, queries, keys in self._pieces(recorder, inputs):
             math, lengths = attention.math, attention.visibility.q_lengths
             given, output, lse = (
-                without_padding(math, math.load(queries.of(x)), lengths) for x in (dy, y, _column(saved.lse))
+                without_padding(math, math.load(queries.of(x)), lengths) for x in (dy, y, common.as_column(saved.lse))
             )
             found = attention.backward(given, output, lse, saved.lse.dtype, dbias.shape if dbias else None)
             for gradient, target in zip(
@@ -125,10 +125,6 @@ class Unfused(Route):
             ):
                 if gradient:
                     math.store(gradient, target)
-
-
-def _column(lse: Region) -> Region:
-    return lse.unsqueeze(len(lse.shape))
 
 
 def _lengths(math: Arithmetic, lengths: Any, entries: tuple[int, int], steps: int) -> Region:
