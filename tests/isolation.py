@@ -2,7 +2,7 @@
 
 import pytest
 
-from cudnn_py.ops.base import history
+from cudnn_py.ops.base import history, slow_routes
 from cudnn_py.ops.base.planning import plan_cache
 
 
@@ -11,3 +11,4 @@ def no_earlier_shapes():
     """Forget the history, and the launches that were chosen by it. Compiled kernels stay."""
     history.clear()
     plan_cache.clear()
+    slow_routes.warned.clear()

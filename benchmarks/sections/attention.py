@@ -12,13 +12,14 @@ import frontend
 from compilations import Compilations, empty_caches
 from harness import PASSES, Side, in_float64, random, time_kernels, with_autograd, with_operation
 from new_sizes import COUNT, Problem, draw, time_new_sizes
-from report.results import FRONTEND, OURS, Row
+from report.results import FRONTEND, OURS, PYTORCH, Row
 from torch.nn.functional import scaled_dot_product_attention
 
 import cudnn_py as dnn
 from sections import Case
 
 SHAPE = (2, 16, 8192, 128)
+_FLOAT32_SHAPES = (4, 16, 2048, 64), (2, 8, 4096, 128), (32, 12, 512, 64)
 _BATCH, _HEADS, _LENGTHS, _SIZE = 4, 16, (16, 4096), 64
 
 
@@ -28,6 +29,23 @@ def cases() -> Iterator[Case]:
     """
     for (name, backward), causal in product(PASSES.items(), (False, True)):
         yield {"pass": name, "mask": "causal" if causal else "no mask"}, partial(_measure, backward, causal)
+
+
+def float32() -> Iterator[Case]:
+    """`ScaledDotProductAttention` in float32, without TF32, beside PyTorch's memory-efficient backend."""
+    for shape, (name, backward), causal in product(_FLOAT32_SHAPES, PASSES.items(), (False, True)):
+        labels = {"shape": str(shape), "pass": name, "mask": "causal" if causal else "no mask"}
+        yield labels, partial(_measure_float32, shape, backward, causal)
+
+
+def _measure_float32(shape: tuple[int, ...], backward: bool, causal: bool, row: Row) -> None:
+    *inputs, dy = (random(shape, "float32") for _ in range(4))
+    attend, dy = partial(scaled_dot_product_attention, is_causal=causal), dy if backward else None
+    sides: dict[str, Callable[[], Side]] = {
+        OURS: partial(with_operation, dnn.ScaledDotProductAttention(causal=causal), inputs, dy),
+        PYTORCH: partial(with_autograd, attend, inputs, dy),
+    }
+    time_kernels(row, sides, _last_head(attend, inputs, dy), repeats=1)
 
 
 def dynamic() -> Iterator[Case]:

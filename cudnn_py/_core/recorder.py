@@ -100,6 +100,27 @@ class Recorder(Launcher):
         self.asked.clear()
         return record(self)
 
+    def attempt(self, record: Callable[[], None]) -> bool:
+        """Call `record` in a scope. If it refuses, take back its calls and return False."""
+        count, used = len(self.program.steps), self._used
+        try:
+            record()
+        except NotSupportedError:
+            del self.program.steps[count:]
+            return False
+        finally:
+            self._used = used
+        return True
+
+    @contextmanager
+    def exactly(self, *names: str) -> Iterator[None]:
+        """Let kernels be compiled for these sizes, or for all, whatever is dynamic otherwise."""
+        dynamic, self.dynamic = self.dynamic, self.dynamic.difference(names or self.dynamic)
+        try:
+            yield
+        finally:
+            self.dynamic = dynamic
+
     def describe(self, name: str, buffer: Any, write: bool) -> tuple[object, TensorSpec, int]:
         return buffer, buffer.spec, buffer.alignment
 

@@ -74,6 +74,8 @@ class Route(ABC):
     name: str
     is_last_resort = False
     """Whether it is only for what no other route takes, and so is not worth autotuning."""
+    is_slow = False
+    """Whether it takes several times as long as the operation's best route, so that falling to it is logged."""
     needs_dynamic = False
     """Whether it is only offered to dynamic calls, or when it is forced."""
     backward_fallback: Route | None = None

@@ -58,6 +58,8 @@ def _choose(kind: type[_Plan], problem: Problem) -> _Plan:
             break
         try:
             plans.append(kind(problem, specs, route, position))
+            if len(plans) == 1:
+                problem.warn_if_slow(route, refusals.values())
         except NotSupportedError as error:
             if type(error) not in (NotSupportedError, TooLargeError):  # an unsupported GPU is the same for every route
                 raise

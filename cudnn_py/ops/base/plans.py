@@ -18,6 +18,7 @@ from cudnn_py.arrays.spec import TensorSpec, byte_spec, require_like
 from cudnn_py.arrays.view import spec_of
 from cudnn_py.errors import NotSupportedError, TooLargeError
 from cudnn_py.graph.device import total_memory
+from cudnn_py.ops.base import slow_routes
 from cudnn_py.ops.base.contract import Contract, Route, Specs
 from cudnn_py.runtime.handle import Handle
 
@@ -52,6 +53,9 @@ class Problem(NamedTuple):
     def record(self, recorder: Recorder, record: Callable[[Recorder], Any]) -> Any:
         """Call `record`, with exact sizes if it refuses dynamic ones and the other passes need not know."""
         return recorder.or_exactly(record) if self.contract.follows_history else record(recorder)
+
+    def warn_if_slow(self, route: Route, refusals: Iterable[object]) -> None:
+        slow_routes.warn_if_slow(self.contract.op, route, next(iter(self.arrays.values())), refusals)
 
     def require_fit(self, writes: Mapping[str, TensorSpec], reads: Iterable[TensorSpec] = ()) -> Capacity:
         """Refuse results that the GPU cannot hold beside the inputs and `reads`."""
@@ -236,11 +240,15 @@ def backward_of(forward: ForwardPlan, dy: Mapping[str, TensorSpec], needs: tuple
     """Plan backward on forward's route or, if that refuses, on the first of its fallbacks that does not."""
     problem, route = forward._problem._replace(values=signature_of(forward).values), forward._route  # noqa: SLF001
     specs = Specs(forward.output, forward.saved, forward._grads)  # noqa: SLF001
-    shortage = None
+    shortage, reasons = None, list[str]()
     while True:
         try:
-            return BackwardPlan(problem, specs, route, dy, needs)
+            plan = BackwardPlan(problem, specs, route, dy, needs)
+            if reasons:
+                problem.warn_if_slow(route, reasons)
+            return plan
         except NotSupportedError as error:
+            reasons.append(f"in backward, {error}")
             shortage = shortage or (error if isinstance(error, TooLargeError) else None)
             if route.backward_fallback is None or problem.contract.op.route not in (None, route.backward_fallback.name):
                 raise shortage or error from None

@@ -1,24 +1,31 @@
-"""`softmax(scale * q @ k.T + bias) @ v` and its gradients, on float64 (batch, heads, steps, width) regions.
+"""`softmax(scale * q @ k.T + bias) @ v` and its gradients, on (batch, heads, steps, width) regions, a tile at a time.
 
-It is slow and quadratic in memory, but free of the fused kernels' limits.
+It is slow, but free of the fused kernels' limits. Its time goes to passes over the scores, so whatever can be is done
+to the queries' vectors or to one number for each row instead.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import NamedTuple, Protocol, TypeAlias
 
-from cudnn_py._core.copies import copying, staging
-from cudnn_py._core.region import Region
-from cudnn_py.descriptors.dropout import BlankDropout
-from cudnn_py.errors import NotSupportedError
-from cudnn_py.ops.common.arithmetic import Arithmetic
+import numpy as np
 
-_SCORES_AT_ONCE = 2**25
-_HIDDEN = -1e300  # the score of a hidden key; unlike -inf, it gives no NaN when a whole row has it
-_VISIBLE = -1e299
+from cudnn_py._core.copies import staging
+from cudnn_py._core.region import Region
+from cudnn_py.arrays.dtypes import FLOAT32
+from cudnn_py.arrays.spec import byte_range, packed
+from cudnn_py.descriptors.dropout import BlankDropout
+from cudnn_py.ops.common import casting
+from cudnn_py.ops.common.arithmetic import Arithmetic
+from cudnn_py.ops.common.attention_tiles import Tile, Tiling, Visibility, without_padding
+from cudnn_py.ops.softmax.calls import record_softmax
+
+_SMALL_MASK = 2**21
 
 
 class Decisions(Protocol):
@@ -33,65 +40,31 @@ class Decisions(Protocol):
 Randomness: TypeAlias = BlankDropout | Decisions
 
 
-class Visibility(NamedTuple):
-    """Which keys each query sees. Lengths are (batch, 1, 1, 1), and `ranges` two of (batch, 1, steps, 1)."""
-
-    q_lengths: Region
-    kv_lengths: Region
-    causal: bool | str
-    window: tuple[int | None, int | None] | None
-    ranges: Sequence[Region] = ()
-
-
 class Gradients(NamedTuple):
-    q: Region
-    k: Region
-    v: Region
-    bias: Region | None
+    """Where each goes, or None if it is not needed."""
+
+    q: Region | None
+    k: Region | None
+    v: Region | None
+    bias: Region | None = None
 
 
-def without_padding(math: Arithmetic, x: Region, lengths: Region) -> Region:
-    """`x` with zeros in the steps past each sequence's length."""
-    batch, _, steps, _ = x.shape
-    index = math.constant(range(steps), (1, 1, steps, 1))
-    return math.select(x, math.combine("add", math.expand(lengths, (batch, 1, steps, 1)), index, (1, -1)))
+class _Softmax(NamedTuple):
+    """Of a block of keys alone. A row that sees none of them has equal `weights`, and 0 in place of 1 in `seen`."""
 
-
-def require_few_scores(per_head: int) -> None:
-    if per_head > copying.MAX_SPAN:
-        raise NotSupportedError(
-            f"q and k make {per_head:,} scores for each head of k, but without fusion the limit is {copying.MAX_SPAN:,}"
-        )
-
-
-class _Tile(NamedTuple):
-    """Some batch entries, and some of the keys' heads with the queries' heads that use them."""
-
-    batch: tuple[int, int]
-    heads: tuple[int, int]
-    kv_heads: int
-
-    def of(self, region: Region) -> Region:
-        """The tile's share of the region. An axis that broadcasts stays whole."""
-        if region.shape[0] > 1:
-            region = region.narrow(0, *self.batch)
-        group = region.shape[1] // self.kv_heads
-        return region.narrow(1, self.heads[0] * group, self.heads[1] * group) if region.shape[1] > 1 else region
-
-
-class _Positions(NamedTuple):
-    """A tile's lengths, the index of each query and of each key, and that of the key on each query's diagonal."""
-
-    q_lengths: Region
-    kv_lengths: Region
-    rows: Region
-    columns: Region
-    diagonal: Region
+    weights: Region
+    lse: Region | None
+    seen: Region | None
+    capped: Region | None
+    """The tanh inside the soft cap."""
 
 
 @dataclass(frozen=True)
 class Attention:
-    """`k` and `v` may have fewer heads than `q`. `bias` broadcasts, and may hold -inf. Padding must be zeros."""
+    """The regions have any float type and strides, and `k` and `v` may have fewer heads than `q`.
+
+    `terms` broadcast to the scores. Each is a bias, which may hold -inf, or a boolean mask.
+    """
 
     math: Arithmetic
     q: Region
@@ -99,133 +72,207 @@ class Attention:
     v: Region
     scale: float
     visibility: Visibility
-    bias: Region | None = None
+    terms: Sequence[Region] = ()
     softcap: float | None = None
     dropout: Randomness | None = None
     alibi_slopes: Region | None = None
 
-    def _tiles(self) -> Iterator[_Tile]:
-        (batch, heads, steps, _), (_, kv_heads, keys, _) = self.q.shape, self.k.shape
-        per_head = heads // kv_heads * steps * keys
-        require_few_scores(per_head)
-        most = max(_SCORES_AT_ONCE // per_head, 1)
-        axes = (batch, max(most // kv_heads, 1)), (kv_heads, most)
-        boxes: Iterator[Sequence[tuple[int, int]]] = copying.tiles(self.math.recorder, *axes)
-        if callable(self.dropout):  # it counts the decisions that it hands out, so no tile may be left out
-            boxes = product(*(copying.pieces(*axis) for axis in axes))
-        for entries, some_heads in boxes:
-            with self.math.recorder.scope():
-                yield _Tile(entries, some_heads, kv_heads)
+    @cached_property
+    def _hidden(self) -> float:
+        """The score of a hidden key. Unlike -inf, it gives no NaN when a whole row has it."""
+        return float(np.finfo(self.math.dtype).min)
 
-    def _positions(self, tile: _Tile, batch: int) -> _Positions:
-        math, seen, steps, keys = self.math, self.visibility, self.q.shape[2], self.k.shape[2]
-        q_lengths, kv_lengths = (math.load(tile.of(lengths)) for lengths in seen[:2])
-        rows = math.expand(math.constant(range(steps), (1, 1, steps, 1)), (batch, 1, steps, 1))
-        columns = math.expand(math.constant(range(keys), (1, 1, 1, keys)), (batch, 1, steps, keys))
-        diagonal = rows
-        if seen.causal == "bottom_right":
-            diagonal = math.combine("add", math.combine("add", rows, kv_lengths), q_lengths, (1, -1))
-        return _Positions(q_lengths, kv_lengths, rows, columns, diagonal)
+    @cached_property
+    def _tiling(self) -> Tiling:
+        """Forward and backward have the same tiles, and so draw the same dropout mask."""
+        seen = self.visibility
+        is_whole = not seen.is_fixed or (seen.is_banded and min(seen.steps, seen.keys) < 2048)
+        arrays = 2 + is_whole + 2 * bool(self.terms or self.alibi_slopes) + bool(self.softcap) + 3 * bool(self.dropout)
+        return Tiling(self.q, self.v, seen, self.math.dtype.itemsize, arrays)
 
-    def _subtract_alibi(self, positions: _Positions, scores: Region, slopes: Region) -> None:
+    def _tiles(self) -> Iterator[Tile]:
+        # Decisions are counted as they are handed out, so no tile may be left out.
+        return self._tiling.queries(self.math.recorder, every_pass=callable(self.dropout))
+
+    def _of_queries(self, tile: Tile, x: Region) -> Region:
+        lengths = self.visibility.q_lengths
+        rows = self.math.load(tile.of_queries(x))
+        return without_padding(self.math, rows, lengths and tile.of_scores(lengths), tile.rows[0])
+
+    def _of_keys(self, tile: Tile, x: Region) -> Region:
+        lengths = self.visibility.kv_lengths
+        rows = self.math.load(tile.of_keys(x))
+        return without_padding(self.math, rows, lengths and tile.of_scores(lengths), tile.keys[0])
+
+    def _add_terms(self, tile: Tile, scores: Region) -> None:
+        math, recorder = self.math, self.math.recorder
+        for term in map(tile.of_scores, self.terms):
+            with recorder.scope():
+                math.combine("add", scores, _as_bias(math, term), out=scores)
+        if self.alibi_slopes:
+            with recorder.scope():
+                distances = math.expand(math.load(self.visibility.distances(Arithmetic(recorder), tile)), scores.shape)
+                math.combine("mul", distances, math.load(tile.of_scores(self.alibi_slopes)), out=distances)
+                math.combine("add", scores, distances, (1, -1), scores)
+
+    def _hide(self, tile: Tile, scores: Region) -> None:
+        """Give the lowest score to the keys that a row does not see."""
+        math, recorder, seen = self.math, self.math.recorder, self.visibility
+        for start, count in seen.edges(tile):
+            part = scores.narrow(3, start - tile.keys[0], count)
+            with recorder.scope(), staging.writable(recorder, part, packed(part.shape, part.dtype), True) as edge:
+                margin = math.load(seen.margin(Arithmetic(recorder), tile._replace(keys=(start, count))))
+                may_be_nan = self.terms or seen.is_banded or seen.ranges or seen.q_lengths  # padded keys are zeros
+                shown = math.select(edge, margin) if may_be_nan else edge
+                math.combine("add", margin, -2, (4, 1), margin)
+                limit = math.combine("max", margin, self._hidden, (-self._hidden, 1), margin)  # or it overflows to inf
+                math.combine("min", shown, limit, out=edge)
+
+    def _softmax(self, tile: Tile, q: Region, k: Region, with_lse: bool) -> _Softmax:
+        math, recorder, rows = self.math, self.math.recorder, (*q.shape[:3], 1)
+        may_see_none = bool(self.terms) or self.visibility.edges(tile) == [tile.keys]
+        weights = math.new((*rows[:3], k.shape[2]))
+        wanted = (rows, with_lse), (rows, may_see_none), (weights.shape, self.softcap)
+        lse, seen, capped = (math.new(shape) if is_wanted else None for shape, is_wanted in wanted)
+        with recorder.scope():
+            scaled = math.combine("mul", q, self.scale / (self.softcap or 1))
+            scores = math.matmul(_grouped(scaled, k), k, "b").view(weights.shape)
+            if self.softcap:
+                math.combine("mul", math.apply("tanh", scores, out=capped), self.softcap, out=scores)
+            self._add_terms(tile, scores)
+            self._hide(tile, scores)
+            if self.terms:
+                math.combine("max", scores, self._hidden, out=scores)
+            top = math.reduce("max", scores, rows) if lse or seen else scores
+            if seen:
+                ones = staging.filled(recorder, top.spec, 1)
+                math.store(math.select(ones, math.combine("add", top, -self._hidden)), seen)
+            if lse:  # with no logarithm to call, it is read off the largest value
+                record_softmax(recorder, [scores], weights, log=True)
+                math.combine("add", top, math.reduce("max", weights, rows), (1, -1), lse)
+            record_softmax(recorder, [scores], weights, log=False)
+        return _Softmax(weights, lse, seen, capped)
+
+    def _attend(self, tile: Tile, q: Region, with_lse: bool) -> tuple[Region, Region | None]:
+        math, k = self.math, self._of_keys(tile, self.k)
+        weights, lse, seen, _ = self._softmax(tile, q, k, with_lse)
+        if self.dropout:
+            math.combine("mul", weights, _factors(math, self.dropout, weights.shape), out=weights)
+        y = math.matmul(_grouped(weights, k), self._of_keys(tile, self.v)).view((*q.shape[:3], self.v.shape[3]))
+        return math.combine("mul", y, seen, out=y) if seen else y, lse
+
+    def _merged(self, blocks: list[Tile], q: Region) -> tuple[Region, Region]:
+        """Attend to one block of keys after the other."""
+        math, rows = self.math, q.shape[:3]
+        y, lse = math.zeros((*rows, self.v.shape[3])), math.new((*rows, 1))
+        for block in blocks:
+            with math.recorder.scope():
+                part, own = self._attend(block, q, True)
+                assert own
+                if block is not blocks[0]:
+                    pairs, shares = math.new((*rows, 2)), math.new((*rows, 2))
+                    for column, x in enumerate((lse, own)):
+                        math.store(x, pairs.narrow(3, column, 1))
+                    record_softmax(math.recorder, [pairs], shares, log=False)
+                    for column, x in enumerate((y, part)):
+                        math.combine("mul", x, math.load(shares.narrow(3, column, 1)), out=x)
+                    own = math.log_softmax(pairs)[1]
+                math.combine("add", y, part, out=y)
+                math.store(own, lse)
+        return y, lse
+
+    def forward(self, y: Region, lse: Region | None) -> None:
+        """Write the output, and the log-sum-exp of each row as (batch, heads, steps, 1).
+
+        They must start as 0 and -inf, which the rows that see no key may keep.
+        """
         math = self.math
-        with math.recorder.scope():
-            distances = math.magnitude(math.combine("add", positions.columns, positions.diagonal, (1, -1)))
-            terms = math.expand(distances, scores.shape)
-            math.combine("add", scores, math.combine("mul", terms, math.load(slopes), out=terms), (1, -1), scores)
-
-    def _margin(self, tile: _Tile, positions: _Positions) -> Region:
-        """A whole number for each query and key, which is above 0 where the query sees the key."""
-        math, seen, (q_lengths, kv_lengths, rows, columns, diagonal) = self.math, self.visibility, positions
-        left, right = seen.window or (None, None)
-        right = 0 if seen.causal else right
-        ranges = [math.load(tile.of(ends)) for ends in seen.ranges]
-        starts, stops = ranges[:1], ranges[1:]
-        starts += [] if left is None else [math.combine("add", diagonal, -left)]
-        stops += [] if right is None else [math.combine("add", diagonal, right + 1)]
-
-        margin, term = math.combine("add", columns, kv_lengths, (-1, 1)), math.new(columns.shape)
-        math.combine("min", margin, math.combine("add", rows, q_lengths, (-1, 1)), out=margin)
-        bounds = [(-1, stop) for stop in stops] + [(1, math.combine("add", start, -1)) for start in starts]
-        for sign, bound in bounds:
-            math.combine("min", margin, math.combine("add", columns, bound, (sign, -sign), term), out=margin)
-        return margin
-
-    def _scores(self, tile: _Tile, q: Region, k: Region) -> tuple[Region, Region | None]:
-        """The scores, and the tanh inside their soft cap."""
-        math = self.math
-        scores = math.matmul(_grouped(q, k), k, "b").view((*q.shape[:3], k.shape[2]))
-        capped = None
-        if self.softcap:
-            capped = math.apply("tanh", math.scale(scores, self.scale / self.softcap))
-            scores = math.combine("mul", capped, self.softcap)
-        else:
-            math.scale(scores, self.scale)
-        if self.bias:
-            math.combine("add", scores, math.load(tile.of(self.bias)), out=scores)
-        with math.recorder.scope():
-            positions = self._positions(tile, q.shape[0])
-            if self.alibi_slopes:
-                self._subtract_alibi(positions, scores, tile.of(self.alibi_slopes))
-            margin = self._margin(tile, positions)
-            shown = math.select(scores, margin)
-            math.combine("min", math.combine("add", margin, -1, out=margin), 0, out=margin)
-            math.combine("add", shown, margin, (1, -_HIDDEN), scores)
-        return math.combine("max", scores, _HIDDEN, out=scores), capped
-
-    def _probabilities(self, scores: Region, logs: Region, lse: Region) -> Region:
-        """This uses up `scores` and `logs`. A NaN score passes for a hidden one, and `lse - lse` brings it back."""
-        math = self.math
-        shares = math.select(math.exp(logs), math.combine("add", scores, -_VISIBLE, out=scores))
-        return math.combine("add", shares, math.combine("add", lse, lse, (1, -1)), out=shares)
-
-    def forward(self) -> tuple[Region, Region]:
-        """The output, and the log-sum-exp of each row of scores as (batch, heads, steps, 1)."""
-        math, rows = self.math, self.q.shape[:3]
-        y, lse = math.new((*rows, self.v.shape[3])), math.new((*rows, 1))
         for tile in self._tiles():
-            q, k, v = (math.load(tile.of(x)) for x in (self.q, self.k, self.v))
-            scores, _ = self._scores(tile, q, k)
-            logs, total = math.log_softmax(scores)
-            weights = self._probabilities(scores, logs, total)
-            if self.dropout:
-                math.combine("mul", weights, _factors(math, self.dropout, weights.shape), out=weights)
-            math.store(math.matmul(_grouped(weights, k), v).view(tile.of(y).shape), tile.of(y))
-            math.store(total, tile.of(lse))
-        shortfall = math.combine("min", math.combine("add", lse, -_VISIBLE), 0)
-        return y, math.combine("add", lse, shortfall, (1, -_HIDDEN), lse)  # overflows to -inf for an empty row
+            if not (blocks := self._tiling.blocks(tile)):
+                continue
+            q = self._of_queries(tile, self.q)
+            found, total = self._merged(blocks, q) if blocks[1:] else self._attend(tile, q, bool(lse))
+            math.store(found, tile.of_queries(y))
+            if lse and total:  # the lowest number overflows to -inf here, and the others lose nothing
+                shortfall = math.combine("min", math.combine("add", total, -self._hidden * (1 - 2**-20)), 0)
+                math.store(math.combine("add", total, shortfall, out=total), tile.of_queries(lse))
 
-    def backward(
-        self, dy: Region, y: Region, lse: Region, lse_dtype: object = "float64", bias_shape: Sequence[int] | None = None
-    ) -> Gradients:
-        """`y` and `lse` may cover more keys than these. `lse_dtype` is the type that `lse` was stored in."""
-        math = self.math
-        dq, dk, dv = (math.new(x.shape) for x in (self.q, self.k, self.v))
-        grads = Gradients(dq, dk, dv, math.zeros(bias_shape) if bias_shape else None)
-        dots = math.reduce("add", math.combine("mul", dy, y), lse.shape)
-        for tile in self._tiles():
-            q, k, v, given, total, dot = (math.load(tile.of(x)) for x in (self.q, self.k, self.v, dy, lse, dots))
-            scores, capped = self._scores(tile, q, k)
-            logs, own = math.log_softmax(scores)
-            # These keys' share of the whole. Rounding both sides alike makes it exactly 1 when there are no others.
-            math.combine("add", logs, math.combine("add", math.rounded(own, lse_dtype), total, (1, -1)), out=logs)
-            probabilities = weights = self._probabilities(scores, logs, own)
-            dscores = math.matmul(_grouped(given, k), v, "b").view(scores.shape)
-            if self.dropout:
-                keep = _factors(math, self.dropout, scores.shape)
-                math.combine("mul", dscores, keep, out=dscores)
-                weights = math.combine("mul", keep, probabilities, out=keep)
-            math.combine("mul", math.combine("add", dscores, dot, (1, -1), dscores), probabilities, out=dscores)
-            if grads.bias:
-                math.store(math.reduce("add", dscores, tile.of(grads.bias).shape), tile.of(grads.bias), add=True)
-            if capped:
-                slope = math.combine("add", math.combine("mul", capped, capped), 1, (-1, 1), scores)
-                math.combine("mul", dscores, slope, out=dscores)
-            dscores = _grouped(math.scale(dscores, self.scale), k)
-            math.store(math.matmul(dscores, k).view(q.shape), tile.of(grads.q))
-            math.store(math.matmul(dscores, _grouped(q, k), "a"), tile.of(grads.k))
-            math.store(math.matmul(_grouped(weights, k), _grouped(given, k), "a"), tile.of(grads.v))
-        return grads
+    def backward(self, dy: Region, y: Region, lse: Region, grads: Gradients) -> None:
+        """Write the gradients, which must start as zeros. `y` and `lse` may cover more keys than these."""
+        math, recorder, adds = self.math, self.math.recorder, self._tiling.splits_queries
+        with ExitStack() as stack:
+
+            def summed(x: Region | None) -> Region | None:
+                """A half type would round each partial sum."""
+                if x is None or x.dtype.itemsize > 2:
+                    return x
+                return stack.enter_context(staging.writable(recorder, x, packed(x.shape, FLOAT32), update=True))
+
+            dk, dv = (summed(x) if adds else x for x in (grads.k, grads.v))
+            grads = Gradients(grads.q, dk, dv, summed(grads.bias))
+            for tile in self._tiles():
+                if not (blocks := self._tiling.blocks(tile)):
+                    continue
+                q, given = self._of_queries(tile, self.q), self._of_queries(tile, dy)
+                dq, dots = math.zeros(q.shape), math.new((*q.shape[:3], 1))
+                with recorder.scope():
+                    products = math.combine("mul", given, self._of_queries(tile, y))
+                    math.store(math.reduce("add", products, dots.shape), dots)
+                for block in blocks:
+                    with recorder.scope():
+                        self._backward(block, q, given, dots, block.of_queries(lse), grads._replace(q=grads.q and dq))
+                if grads.q:
+                    math.store(math.scale(dq, self.scale), tile.of_queries(grads.q))
+
+    def _backward(self, tile: Tile, q: Region, dy: Region, dots: Region, lse: Region, grads: Gradients) -> None:
+        """Add one block's share. `grads.q` is the tile's own, and lacks the scale."""
+        math, scope, adds = self.math, self.math.recorder.scope, self._tiling.splits_queries
+        k, v = self._of_keys(tile, self.k), self._of_keys(tile, self.v)
+        probabilities, own, seen, capped = self._softmax(tile, q, k, True)
+        assert own
+        # These keys' share of the whole. Rounding both sides alike makes it exactly 1 when there are no others.
+        share = math.exp(math.combine("add", math.rounded(own, lse.dtype), math.load(lse), (1, -1)))
+        share = math.select(share, seen) if seen else share
+        dy, weights = _grouped(math.combine("mul", dy, share), k), probabilities
+        dscores = math.matmul(dy, v, "b").view(weights.shape)
+        if self.dropout:
+            keep = _factors(math, self.dropout, weights.shape)
+            math.combine("mul", dscores, keep, out=dscores)
+            weights = math.combine("mul", keep, probabilities, out=keep)
+        if grads.v:
+            with scope():
+                math.store(math.matmul(_grouped(weights, k), dy, "a"), tile.of_keys(grads.v), adds)
+        math.combine("add", dscores, math.combine("mul", dots, share), (1, -1), dscores)
+        math.combine("mul", dscores, probabilities, out=dscores)
+        if dbias := grads.bias and tile.of_scores(grads.bias):
+            with scope():
+                math.store(math.reduce("add", dscores, dbias.shape), dbias, add=True)
+        if capped:
+            slope = math.combine("add", math.combine("mul", capped, capped, out=capped), 1, (-1, 1), capped)
+            math.combine("mul", dscores, slope, out=dscores)
+        if grads.q:
+            with scope():
+                math.combine("add", grads.q, math.matmul(_grouped(dscores, k), k).view(q.shape), out=grads.q)
+        if grads.k:
+            dk = math.matmul(_grouped(dscores, k), _grouped(q, k), "a")
+            math.store(math.scale(dk, self.scale), tile.of_keys(grads.k), adds)
+
+
+def _as_bias(math: Arithmetic, term: Region) -> Region:
+    """Converting a mask takes in all memory between its elements. Where that is much, it goes matrix by matrix."""
+    if term.dtype.name != "bool":
+        return math.load(term)
+    (low, high), recorder = byte_range(term.spec), math.recorder
+    if high - low <= max(term.size, _SMALL_MASK):
+        return math.load(casting.log_of_mask(recorder, term, FLOAT32))
+    bias = math.new(term.shape)
+    for place in product(*map(range, term.shape[:2])):
+        matrix, target = (x.narrow(0, place[0], 1).narrow(1, place[1], 1) for x in (term, bias))
+        with recorder.scope():
+            if matrix.strides[3] == 1 and matrix.strides[2] > matrix.shape[3]:
+                matrix = staging.readable(recorder, matrix, packed(matrix.shape, matrix.dtype))
+            math.store(casting.log_of_mask(recorder, matrix, FLOAT32), target)
+    return bias
 
 
 def _factors(math: Arithmetic, source: Randomness, shape: Sequence[int]) -> Region:

@@ -61,3 +61,8 @@ def combine(recorder: Recorder, mode: str, a: Region, b: Region) -> Region:
 
 def multiple(recorder: Recorder, a: Region, factor: int) -> Region:
     return _map(recorder, lambda g, x: g.pointwise("mul", x, float(factor), compute_dtype=FLOAT32), INT32, a)
+
+
+def quotient(recorder: Recorder, number: float, divisor: Region, least: float = 0.0) -> Region:
+    """`number / divisor`, for a float32 region of any alignment. `least` is added to the divisor."""
+    return _map(recorder, lambda g, x: g.pointwise("reciprocal", x + least) * float(number), FLOAT32, divisor)

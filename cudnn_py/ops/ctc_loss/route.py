@@ -17,6 +17,7 @@ from cudnn_py.arrays.dtypes import FLOAT64, compute_type
 from cudnn_py.arrays.spec import packed
 from cudnn_py.descriptors.ctc_loss import MAX_AXIS, MAX_LABELS
 from cudnn_py.errors import NotSupportedError
+from cudnn_py.ops.base import slow_routes
 from cudnn_py.ops.base.contract import Route
 from cudnn_py.ops.common.arithmetic import Arithmetic
 from cudnn_py.ops.common.pointwise import BINARY
@@ -38,7 +39,7 @@ class Unfused(Route):
     settings: Settings
 
     name = "unfused"
-    is_last_resort = True
+    is_last_resort = is_slow = True
 
     def _fuses(self, sample: Sample) -> bool:
         return False
@@ -140,10 +141,13 @@ class FixedFunction(Unfused):
     """cuDNN's call for each sample that it can take. Which those are depends on host values, and so not on the plan."""
 
     name = "fixed_function"
-    is_last_resort = False
+    is_last_resort = is_slow = False
 
     def _fuses(self, sample: Sample) -> bool:
-        return fixed_function.takes(sample)
+        if not (takes := fixed_function.takes(sample)) and 0 < sample.length <= sample.steps:
+            reason = f"a sample has over {MAX_LABELS} labels or {fixed_function.MAX_STEPS:,} steps"
+            slow_routes.warn_once("CTCLoss", Unfused.name, reason)
+        return takes
 
 
 def _batched(region: Region) -> Region:
@@ -168,6 +172,7 @@ def _redo_in_doubt(
     chosen = {n: sample for n, sample in enumerate(fused) if sample}
 
     def record(inner: Recorder) -> None:
+        slow_routes.warn_once("CTCLoss", Unfused.name, "cuDNN's float32 call may be too inaccurate on these scores")
         _run_unfused(Arithmetic(inner), x, labels.on(inner), chosen, losses, gradient)
 
     size = _unfused_pieces(x, chosen)[1] + labels.conversion_bytes + _SPARE_BYTES

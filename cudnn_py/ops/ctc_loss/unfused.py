@@ -18,7 +18,7 @@ from cudnn_py._core.region import Region
 from cudnn_py.arrays.dtypes import FLOAT64
 from cudnn_py.arrays.spec import packed
 from cudnn_py.ops.common.arithmetic import Arithmetic
-from cudnn_py.ops.common.attention import without_padding
+from cudnn_py.ops.common.attention_tiles import without_padding
 from cudnn_py.ops.ctc_loss.arguments import Sample
 from cudnn_py.ops.ctc_loss.labels import Labels, equal
 from cudnn_py.ops.softmax.calls import record_softmax

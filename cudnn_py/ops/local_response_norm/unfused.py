@@ -23,7 +23,7 @@ _ROW = 256
 
 class Unfused(BlockRoute):
     name = "unfused"
-    is_last_resort = True
+    is_last_resort = is_slow = True
 
     def _factors(self) -> tuple[float, float]:
         """`alpha / (k * size)` and `k ** -beta`."""

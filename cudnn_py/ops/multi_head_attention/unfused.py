@@ -11,7 +11,8 @@ from cudnn_py.arrays.dtypes import BYTE
 from cudnn_py.descriptors.dropout import state_size
 from cudnn_py.ops.common import seeding
 from cudnn_py.ops.common.arithmetic import Arithmetic
-from cudnn_py.ops.common.attention import Attention, Randomness, Visibility, require_few_scores, without_padding
+from cudnn_py.ops.common.attention import Attention, Gradients, Randomness
+from cudnn_py.ops.common.attention_tiles import Visibility, require_few_scores, without_padding
 from cudnn_py.ops.multi_head_attention.arguments import (
     Extents,
     MultiHeadAttentionGrads,
@@ -28,7 +29,7 @@ class Unfused(AttentionRoute):
     """Backward repeats forward's work, so the reserve holds only dropout's generator as forward found it."""
 
     name = "unfused"
-    is_last_resort = True
+    is_last_resort = is_slow = True
 
     def reserve_size(self, recorder: Recorder) -> int:
         return state_size(recorder.handle) if self._settings.dropout else 0
@@ -59,7 +60,7 @@ class Unfused(AttentionRoute):
             snapshot = saved.reserve if saved else None
             dropout = self._drawn(recorder, inputs) or seeding.seeded_dropout(recorder, rate, inputs.seed, snapshot)
         layer = self._layer(Arithmetic(recorder), inputs)
-        y = layer.project("o", layer.join_heads(layer.attention(dropout).forward()[0]))
+        y = layer.project("o", layer.join_heads(layer.attend(dropout)[0]))
         if inputs.residual:
             layer.math.combine("add", y, layer.load(inputs.residual, inputs.step), out=y)
         layer.store(without_padding(layer.math, y, layer.q_lengths), output, inputs.step)
@@ -85,10 +86,11 @@ class Unfused(AttentionRoute):
         layer = self._layer(Arithmetic(recorder), inputs)
         given = without_padding(layer.math, layer.load(dy), layer.q_lengths)
         layer.store(given, grads.residual)
-        heads, lse = layer.attention(generator()).forward()
+        heads, lse = layer.attend(generator(), with_lse=True)
         dheads = layer.split_heads(layer.unproject("o", layer.join_heads(heads), given, grads.weights))
-        found = layer.attention(generator()).backward(dheads, heads, lse)
-        for name, gradient, target in zip("qkv", found[:3], grads, strict=False):
+        found = [layer.math.zeros(x.shape) for x in layer.heads]
+        layer.attention(generator()).backward(dheads, heads, lse, Gradients(*found))
+        for name, gradient, target in zip("qkv", found, grads, strict=False):
             if name in layer.weights:
                 gradient = layer.unproject(name, layer.inputs[name], layer.join_heads(gradient), grads.weights)
             else:
@@ -186,9 +188,16 @@ class _Layer:
         return self.math.load(x.permute((0, 2, 1, 3)))
 
     def attention(self, dropout: Randomness | None) -> Attention:
-        visibility = Visibility(self.q_lengths, self.kv_lengths, False, None, self.ranges)
         q, k, v = self.heads
+        visibility = Visibility(q.shape[2], k.shape[2], self.q_lengths, self.kv_lengths, False, None, self.ranges)
         return Attention(self.math, q, k, v, self.settings.scale, visibility, dropout=dropout)
+
+    def attend(self, dropout: Randomness | None, with_lse: bool = False) -> tuple[Region, Region]:
+        """The heads' outputs, and a place for the lse. Each query is in some tile, as the ranges are data."""
+        q, _, v = self.heads
+        y, lse = self.math.new((*q.shape[:3], v.shape[3])), self.math.new((*q.shape[:3], 1))
+        self.attention(dropout).forward(y, lse if with_lse else None)
+        return y, lse
 
 
 def _rows(x: Region) -> Region:

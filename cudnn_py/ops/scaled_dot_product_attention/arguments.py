@@ -13,6 +13,7 @@ from cudnn_py.ops.common import layouts
 
 FP8 = ("float8_e4m3fn", "float8_e5m2")
 FP8_SCALES = ("q_descale", "k_descale", "v_descale", "out_scale")
+FP8_GRADIENT_SCALES = ("dy_descale", "dq_scale", "dk_scale", "dv_scale", "dscores_scale")
 PER_HEAD = ("sinks", "alibi_slopes")
 
 
@@ -36,6 +37,11 @@ class AttentionInputs(NamedTuple):
     seed: Any = None
     sinks: Any = None
     alibi_slopes: Any = None
+    dy_descale: Any = None
+    dq_scale: Any = None
+    dk_scale: Any = None
+    dv_scale: Any = None
+    dscores_scale: Any = None
 
 
 class AttentionKeywords(TypedDict, total=False):
@@ -55,6 +61,11 @@ class AttentionKeywords(TypedDict, total=False):
     seed: int | Array | None
     sinks: Array | TensorSpec | None
     alibi_slopes: Array | TensorSpec | None
+    dy_descale: Array | None
+    dq_scale: Array | None
+    dk_scale: Array | None
+    dv_scale: Array | None
+    dscores_scale: Array | None
 
 
 class AttentionSaved(NamedTuple, Generic[A]):

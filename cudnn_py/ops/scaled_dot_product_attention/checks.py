@@ -11,6 +11,7 @@ from cudnn_py.arrays.spec import TensorSpec, require_like
 from cudnn_py.errors import BadParamError
 from cudnn_py.ops.scaled_dot_product_attention.arguments import (
     FP8,
+    FP8_GRADIENT_SCALES,
     FP8_SCALES,
     PER_HEAD,
     AttentionInputs,
@@ -33,7 +34,7 @@ def check(inputs: AttentionInputs) -> None:
     for name in PER_HEAD:
         if (spec := getattr(inputs, name)) is not None:
             _check_per_head(name, spec, inputs.q)
-    for name in FP8_SCALES:
+    for name in FP8_SCALES + FP8_GRADIENT_SCALES:
         if (spec := getattr(inputs, name)) is not None:
             if inputs.q.dtype.name not in FP8:
                 raise BadParamError(f"{name} is given, but it is for FP8, and q is {inputs.q.dtype}")

@@ -1,4 +1,4 @@
-"""What both routes do: the cases with nothing to compute, masks as biases, and the refusals of backward."""
+"""What the routes share: the cases with nothing to compute, masks as biases, and the refusals of backward."""
 
 from __future__ import annotations
 
@@ -11,18 +11,31 @@ from cudnn_py._core.region import Region
 from cudnn_py.arrays.dtypes import DType
 from cudnn_py.arrays.spec import packed
 from cudnn_py.errors import NotSupportedError
-from cudnn_py.ops.base.contract import required
+from cudnn_py.ops.base.contract import Route, required
 from cudnn_py.ops.common import casting
-from cudnn_py.ops.scaled_dot_product_attention.arguments import FP8, AttentionInputs, AttentionSaved, Extents
+from cudnn_py.ops.scaled_dot_product_attention.arguments import AttentionInputs, AttentionSaved, Extents
+
+
+class Wrapper(Route):
+    """A route that does some work around another, and passes for it."""
+
+    def __init__(self, route: Route) -> None:
+        self._route, self.name, self.backward_fallback = route, route.name, route.backward_fallback
+        self.is_last_resort, self.is_slow, self.needs_dynamic = route.is_last_resort, route.is_slow, route.needs_dynamic
+
+    def backward(self, recorder: Recorder, inputs: Any, dy: Any, y: Any, saved: Any, grads: Any) -> None:
+        self._route.backward(recorder, inputs, dy, y, saved, grads)
 
 
 def has_no_scores(inputs: AttentionInputs) -> bool:
     return not prod(Extents.of(inputs)) or not inputs.k.size
 
 
-def attend_to_nothing(recorder: Recorder, y: Region, saved: AttentionSaved | None) -> None:
+def attend_to_nothing(recorder: Recorder, y: Region, saved: AttentionSaved | None, sinks: Region | None = None) -> None:
     staging.clear(recorder, y)
-    if saved and saved.lse.size:
+    if saved and sinks:
+        copying.copy(recorder, sinks.along_axis_1(len(saved.lse.shape)).broadcast(saved.lse.shape), saved.lse)
+    elif saved and saved.lse.size:
         with staging.writable(recorder, saved.lse, packed(saved.lse.shape, saved.lse.dtype)) as lse:
             copying.fill(recorder, lse, -inf)
 
@@ -30,8 +43,6 @@ def attend_to_nothing(recorder: Recorder, y: Region, saved: AttentionSaved | Non
 def required_y(inputs: AttentionInputs, y: Region | None) -> Region:
     if inputs.page_table is not None:
         raise NotSupportedError("page_table is given, but paged attention has no backward")
-    if inputs.q.dtype.name in FP8:
-        raise NotSupportedError(f"q is {inputs.q.dtype}, but FP8 attention has no backward")
     return required(y, "backward needs forward's output")
 
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from cudnn_py._core import rounding
 from cudnn_py._core.copies import copying, staging
-from cudnn_py._core.recorder import EXACT, Recorder, round_up
+from cudnn_py._core.recorder import Recorder, round_up
 from cudnn_py._core.region import Region
 from cudnn_py.arrays.dtypes import FLOAT32
 from cudnn_py.arrays.spec import packed
@@ -82,11 +82,8 @@ def _draw(
         v = recorder.constant("the values", weights).view((1, 1, keys, width))
         drawn = recorder.scratch(packed((1, 1, queries, width), dtype))
         fused = Fused(Settings(1.0, False, None, None, rate, False, False), None, rehearses=False)
-        dynamic, recorder.dynamic = recorder.dynamic, EXACT  # these sizes are rounded already
-        try:
+        with recorder.exactly():  # these sizes are rounded already
             fused.forward(recorder, AttentionInputs(q, k, v, seed=seed), drawn, None)
-        finally:
-            recorder.dynamic = dynamic
         distinct = drawn.view(numbers.shape, (8 * width, 1))
         if minus is not None:
             math = Arithmetic(recorder, FLOAT32)

@@ -22,10 +22,9 @@ from cudnn_py.ops.base.contract import Route
 from cudnn_py.ops.base.planning import plan_cache
 from cudnn_py.ops.common import casting, seeding
 from cudnn_py.ops.common.arithmetic import Arithmetic
-from cudnn_py.ops.scaled_dot_product_attention import common, limits, operands, padding
+from cudnn_py.ops.scaled_dot_product_attention import common, fp8, limits, operands, padding
 from cudnn_py.ops.scaled_dot_product_attention.arguments import (
     FP8,
-    FP8_SCALES,
     PER_HEAD,
     AttentionGrads,
     AttentionInputs,
@@ -35,7 +34,7 @@ from cudnn_py.ops.scaled_dot_product_attention.arguments import (
     has_offsets,
     on_host,
 )
-from cudnn_py.ops.scaled_dot_product_attention.patterns import FP8_WEIGHT_SCALE, Pattern
+from cudnn_py.ops.scaled_dot_product_attention.patterns import Pattern
 from cudnn_py.runtime.faults import has_fault
 
 _SWAP, _STEPS_FIRST = (0, 1, 3, 2), (2, 0, 1, 3)
@@ -158,7 +157,7 @@ class Fused(Route):
                     copying.fill(recorder, lse, -inf)
                 regions |= queries.named("lse", lse.view((*lse.shape, 1)))
             if inputs.q.dtype.name in FP8:
-                regions |= _fp8_scales(recorder, inputs)
+                regions |= fp8.forward_scales(recorder, inputs)
             launch.record(Pattern.forward)
 
     def _rehearse_backward(self, recorder: Rehearsal, inputs: AttentionInputs, y: Region) -> None:
@@ -166,6 +165,13 @@ class Fused(Route):
         lse = recorder.scratch(packed(y.shape[:-1], FLOAT32), "lse")
         dbias = inputs.bias.view(inputs.bias.shape) if inputs.bias and not self.is_last_resort else None
         self.backward(recorder, inputs, y, y, AttentionSaved(lse), AttentionGrads(None, None, None, dbias))
+
+    def gives_dots(self, recorder: Recorder, inputs: AttentionInputs) -> bool:
+        """Whether backward's graph leaves `dy` · `y` behind for every query. That is only tested on Hopper."""
+        if recorder.compute_capability != (9, 0) or recorder.dynamic or self._settings.dropout:
+            return False
+        is_whole = all(extent is None for extent in common.extents(inputs)) and not common.has_no_scores(inputs)
+        return is_whole and not limits.may_skip(self._settings, inputs)
 
     def backward(
         self,
@@ -175,14 +181,16 @@ class Fused(Route):
         y: Region | None,
         saved: AttentionSaved,
         grads: AttentionGrads,
+        dots: Region | None = None,
     ) -> None:
+        """`dots` gets each query's `dy` · `y`, where `gives_dots`."""
         y = common.required_y(inputs, y)
         if common.has_no_scores(inputs):
             staging.clear(recorder, *grads)
             return
         limits.require_backward(self._settings, inputs, grads.bias is not None, recorder.compute_capability)
-        if not padding.applies(recorder):
-            self._backward(recorder, inputs, dy, y, saved.lse, grads)
+        if not padding.applies(recorder) or inputs.q.dtype.name in FP8:  # whose backward takes no lengths
+            self._backward(recorder, inputs, dy, y, saved.lse, grads, dots)
             return
         with padding.Padding(recorder, self._settings, inputs, backward=True) as padded:
             reads = padded.read("q", dy), padded.read("q", y), padded.read("q", saved.lse, zeros=True)
@@ -192,7 +200,14 @@ class Fused(Route):
             route._record(recorder, Fused._backward, given, recurs=not has_offsets(inputs))
 
     def _backward(
-        self, recorder: Recorder, inputs: AttentionInputs, dy: Region, y: Region, lse: Region, grads: AttentionGrads
+        self,
+        recorder: Recorder,
+        inputs: AttentionInputs,
+        dy: Region,
+        y: Region,
+        lse: Region,
+        grads: AttentionGrads,
+        dots: Region | None = None,
     ) -> None:
         dbias = grads.bias.with_rank(4) if grads.bias else None
         launch = _Launch(recorder, self._settings, inputs, backward=True, dbias=dbias)
@@ -203,7 +218,7 @@ class Fused(Route):
             lse = _lse_for_backward(recorder, lse, launch.row_terms)
         regions |= queries.named("y", y) | queries.named("dy", operands.read(recorder, dy, y, launch.v_size))
         regions |= queries.named("lse", lse.view((*lse.shape, 1)))
-        regions["dots"] = recorder.scratch(packed((*regions["q"].shape[:3], 1), FLOAT32))
+        regions["dots"] = dots or recorder.scratch(packed((*regions["q"].shape[:3], 1), FLOAT32))
         may_skip = limits.may_skip(self._settings, inputs)
         with ExitStack() as stack:
             for name, side, gradient, given in zip(
@@ -213,18 +228,15 @@ class Fused(Route):
                 clear = self._clears and (may_skip or not side.is_full)
                 place = operands.write(recorder, gradient, given, clear, least)
                 regions |= side.named(name, stack.enter_context(place))
+            if inputs.q.dtype.name in FP8:
+                fp8.record_backward(recorder, inputs, regions, lambda: launch.record(Pattern.fp8_backward))
+                return
             if dbias:
                 regions["dbias"] = stack.enter_context(_bias_gradient(recorder, dbias, regions["bias"]))
             elif not self._settings.deterministic:
                 regions["dq_sum"] = recorder.scratch(packed(regions["q"].shape, FLOAT32))
                 if loader.load().version < (9, 6):
                     copying.zero(recorder, regions["dq_sum"])
-            if inputs.sinks:
-                dsinks = stack.enter_context(
-                    staging.writable(recorder, grads.sinks, packed(grads.sinks.shape, FLOAT32))
-                )
-                copying.zero(recorder, dsinks)
-                regions["dsinks"] = operands.per_head(recorder, dsinks)
             launch.record(Pattern.backward)
 
 
@@ -374,12 +386,3 @@ class _Launch:
 @functools.lru_cache(maxsize=64)  # other offsets are recorded anew, but mostly need the same graph
 def _graph(build: Callable[[Pattern], Graph], settings: Settings, specs: tuple[tuple[str, TensorSpec], ...]) -> Graph:
     return build(Pattern(settings, dict(specs)))
-
-
-def _fp8_scales(recorder: Recorder, inputs: AttentionInputs) -> dict[str, Region]:
-    def number(value: float) -> Region:
-        return staging.filled(recorder, packed((1, 1, 1, 1), FLOAT32), value)
-
-    scales = {name: operands.column(getattr(inputs, name) or number(1)) for name in FP8_SCALES}
-    own = {"weights_scale": FP8_WEIGHT_SCALE, "weights_descale": 1 / FP8_WEIGHT_SCALE, "weights_amax": 0, "y_amax": 0}
-    return scales | {name: number(value) for name, value in own.items()}

@@ -174,6 +174,16 @@ def require_sound_alibi(settings: Settings, inputs: AttentionInputs) -> None:
 
 def require_backward(settings: Settings, inputs: AttentionInputs, dbias: bool, capability: tuple[int, int]) -> None:
     require_forward(settings, inputs, capability)
+    if inputs.q.dtype.name in FP8:
+        sizes = inputs.q.shape[-1], inputs.v.shape[-1]
+        _refuse_if(
+            capability[0] == 9 and sizes != (128, 128),
+            f"q and v have head sizes of {sizes[0]} and {sizes[1]}, but on this GPU FP8 attention only trains at 128",
+        )
+        _refuse_if(
+            any(extent is not None for extent in common.extents(inputs)),
+            "FP8 attention has no backward with lengths or offsets",
+        )
     _needs((9, 5, 0), dbias, "the gradient of bias")
     _needs((9, 18, 0), settings.deterministic and capability[0] == 10, "deterministic=True on this GPU")
     _refuse_if(

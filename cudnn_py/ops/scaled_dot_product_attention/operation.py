@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Unpack
 
 from cudnn_py import _checks
-from cudnn_py.arrays.dtypes import compute_type
+from cudnn_py.arrays.dtypes import FLOAT32, compute_type
 from cudnn_py.arrays.spec import TensorSpec, packed
 from cudnn_py.ops.base.aliases import A, Array, Arrays, Needs, SpecLike
 from cudnn_py.ops.base.contract import Route, Sizes, Specs
 from cudnn_py.ops.base.operation import Operation
 from cudnn_py.ops.common.options import check_causal, check_window
-from cudnn_py.ops.scaled_dot_product_attention import checks, decoding, sinks
+from cudnn_py.ops.scaled_dot_product_attention import checks, decoding, one_query_each, sinks
 from cudnn_py.ops.scaled_dot_product_attention.arguments import (
     AttentionGrads,
     AttentionGradsWithSinks,
@@ -30,6 +30,8 @@ from cudnn_py.ops.scaled_dot_product_attention.arguments import (
 from cudnn_py.ops.scaled_dot_product_attention.fused import Fused
 from cudnn_py.ops.scaled_dot_product_attention.unfused import Unfused
 from cudnn_py.runtime.handle import Handle
+
+_WORTH_TF32 = 2**22  # scores
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +53,8 @@ class ScaledDotProductAttention(Operation):
       `offsets[i]` to `offsets[i + 1]`. `max_q_length` and `max_kv_length` bound offsets that are on the device.
     - `page_table`: (batch, pages). `k` and `v` are then (pages, heads, page size, size). Forward only.
     - `q_descale`, `k_descale`, `v_descale`, `out_scale`: for FP8, single float32s on the device that multiply
-      each input, and the output before it is rounded. Forward only.
+      each input, and the output before it is rounded.
+    - `dy_descale`, `dq_scale`, `dk_scale`, `dv_scale`: the same for FP8's backward. `dscores_scale` spares it a launch.
     - `seed`: required with `dropout`. An integer, or a device `int64[2]` of (seed, offset).
 
     >>> q = k = dnn.asarray(np.zeros((1, 1, 4, 64)), "float16")
@@ -212,12 +215,23 @@ class ScaledDotProductAttention(Operation):
             scale, self.causal, self.window, self.softcap, self.dropout, self.deterministic, self.autotune
         )
         routes = self._routes_without_sinks(settings, inputs)
-        return routes if inputs.sinks is None else sinks.routes(routes, settings)
+        routes = routes if inputs.sinks is None else sinks.routes(routes, settings)
+        if self.dropout or not one_query_each.applies(inputs):
+            return routes
+        *fused, unfused = routes
+        return [*(one_query_each.OneQueryEach(route, fused[-1]) for route in fused), unfused]
+
+    def _gains_from_tf32(self, inputs: AttentionInputs) -> bool:
+        """A small call's time goes to its launches. With dropout, all passes must have the same tiles."""
+        if not self.allow_tf32 or inputs.q.dtype != FLOAT32 or self.dropout:
+            return False
+        batch, heads, _, steps, keys = Extents.of(inputs)
+        return bool(batch * heads * steps * keys >= _WORTH_TF32)
 
     def _routes_without_sinks(self, settings: Settings, inputs: AttentionInputs) -> Sequence[Route]:
         unfused = Unfused(settings)
         if inputs.q.dtype.itemsize > 2:
-            return [unfused]
+            return [Unfused(settings, FLOAT32), unfused] if self._gains_from_tf32(inputs) else [unfused]
         if self.dropout:  # the two routes draw different masks, so each must run its own backward
             return [Fused(settings, None), unfused, Fused(settings, None, last_resort=True)]
         routes = [Fused(settings, unfused), unfused]

@@ -154,11 +154,11 @@ class Pattern:
         self._output("y", y)
         return g
 
-    def _kv_gradient(self, name: str, left: GraphTensor, right: GraphTensor) -> None:
+    def _kv_gradient(self, name: str, left: GraphTensor, right: GraphTensor, dtype: object = None) -> GraphTensor:
         """`left.T @ right`, summed over the heads that share one of `k`."""
         g, shape = self.graph, self._specs[name].shape
-        gradient = g.matmul(self._transposed(left), right, m=self._kv_lengths, k=self._q_lengths, dtype=self._q.dtype)
-        self._output(name, gradient if gradient.shape == shape else g.reduce("add", gradient, shape=shape))
+        gradient = g.matmul(self._transposed(left), right, m=self._kv_lengths, k=self._q_lengths, dtype=dtype)
+        return gradient if gradient.shape == shape else g.reduce("add", gradient, shape=shape)
 
     def backward(self) -> Graph:
         """Without an array "dq_sum", the gradient of the scores goes through memory, which is deterministic."""
@@ -176,12 +176,9 @@ class Pattern:
 
         dots = g.reduce("add", g.pointwise("mul", dy, self._input("y")), [3])
         dots = self._output("dots", self._times(dots, 1 - rate))
-        if sinks := self._optional("sinks"):  # the engines match these nodes, and add the gradient's minus sign
-            shares = g.pointwise("exp", g.pointwise("sub", sinks, self._input("lse")))
-            self._output("dsinks", g.reduce("add", g.pointwise("mul", shares, dots), shape=sinks.shape))
         scores, inside = self._scores(k)
         probabilities = g.pointwise("exp", self._masked(g.pointwise("sub", scores, self._input("lse"))))
-        self._kv_gradient("dv", rescaled(dropped(probabilities)), dy)
+        self._output("dv", self._kv_gradient("dv", rescaled(dropped(probabilities)), dy, dy.dtype))
 
         dweights = dropped(g.matmul(dy, self._input("v"), m=self._q_lengths, n=self._kv_lengths))
         dscores = rescaled(g.pointwise("mul", g.pointwise("sub", dweights, dots), probabilities))
@@ -190,8 +187,34 @@ class Pattern:
             dscores = uncapped(self._times(dscores, self._settings.scale))  # the engines want a product here
         else:
             dscores = self._times(uncapped(dscores), self._settings.scale)
-        self._kv_gradient("dk", dscores, self._q)
+        self._output("dk", self._kv_gradient("dk", dscores, self._q, dy.dtype))
 
         dq = g.matmul(dscores, self._transposed(k), m=self._q_lengths, k=self._kv_lengths)
         self._output("dq", g.pointwise("identity", self._output("dq_sum", dq)) if "dq_sum" in self._specs else dq)
+        return g
+
+    def _descaled(self, x: GraphTensor, *names: str) -> GraphTensor:
+        for name in names:
+            x = self._times(x, f"{name}_descale")
+        return x
+
+    def _rounded(self, name: str, x: GraphTensor) -> GraphTensor:
+        self._output(f"{name}_amax", self.graph.reduce("amax", x, range(4)))
+        return self._times(x, f"{name}_scale", self._q.dtype)
+
+    def _fp8_gradient(self, name: str, product: GraphTensor, *operands: str) -> None:
+        self._output(name, self._rounded(name, self._descaled(product, *operands)))
+
+    def fp8_backward(self) -> Graph:
+        g, k, dy, steps, keys = self.graph, self._input("k"), self._input("dy"), self._q_lengths, self._kv_lengths
+        dots = self._descaled(g.reduce("add", g.pointwise("mul", dy, self._input("y")), [3]), "dy", "y")
+        weights = g.pointwise("exp", g.pointwise("sub", self._masked(self._scores(k)[0]), self._input("lse")))
+        rounded = self._times(weights, "weights_scale", self._q.dtype)
+        self._fp8_gradient("dv", self._kv_gradient("dv", rounded, dy), "weights", "dy")
+
+        dweights = self._descaled(g.matmul(dy, self._input("v"), m=steps, n=keys), "dy", "v")
+        dscores = g.pointwise("mul", g.pointwise("sub", dweights, dots), weights)
+        dscores = self._rounded("dscores", self._times(dscores, self._settings.scale))
+        self._fp8_gradient("dq", g.matmul(dscores, self._transposed(k), m=steps, k=keys), "dscores", "k")
+        self._fp8_gradient("dk", self._kv_gradient("dk", dscores, self._q), "dscores", "q")
         return g

@@ -53,12 +53,11 @@ def _refuse_fp8(inputs: AttentionInputs) -> None:
         raise NotSupportedError(f"q is {inputs.q.dtype}, but FP8 attention takes no sinks")
 
 
-class Rescaled(Route):
+class Rescaled(common.Wrapper):
     """Runs a route without the sinks, and then scales each query's output by the share that its keys keep."""
 
     def __init__(self, route: Route) -> None:
-        self._route, self.name = route, route.name
-        self.is_last_resort, self.needs_dynamic = route.is_last_resort, route.needs_dynamic
+        super().__init__(route)
         self.backward_fallback = route.backward_fallback and Rescaled(route.backward_fallback)
 
     def forward(
@@ -88,22 +87,31 @@ class Rescaled(Route):
         saved: AttentionSaved,
         grads: AttentionGrads,
     ) -> None:
-        y = common.required_y(inputs, y)
-        if any(others := AttentionGrads(*grads[:4])):
+        y, others, dots = common.required_y(inputs, y), AttentionGrads(*grads[:4]), None
+        if any(others):
+            route, plain = self._route, inputs._replace(sinks=None)
+            if grads.sinks and isinstance(route, Fused) and route.gives_dots(recorder, inputs):
+                dots = recorder.scratch(packed((*saved.lse.shape, 1), FLOAT32))
             with recorder.scope():
-                self._route.backward(recorder, inputs._replace(sinks=None), dy, y, saved, others)
+                route.backward(recorder, plain, dy, y, saved, others, *filter(None, [dots]))
         if grads.sinks and common.has_no_scores(inputs):
             staging.clear(recorder, grads.sinks)
         elif grads.sinks:
-            _gradient(recorder, inputs, dy, y, common.as_column(saved.lse), grads.sinks)
+            if dots is None:
+                calculator = Calculator(recorder, saved.lse.dtype, y.spec)
+                dots = calculator.reduce("sum", calculator.combine("mul", dy, y), (*saved.lse.shape, 1))
+            _gradient(recorder, inputs, dots, common.as_column(saved.lse), grads.sinks)
 
 
-class InKernel(Route):
-    """The fused route with the sinks in its graphs, which spares a pass over the output in each direction."""
+class InKernel(Rescaled):
+    """The fused route with the sinks in its forward graph, which spares a pass over the output.
+
+    Backward's graph could give their gradient too, but that makes it a quarter slower.
+    """
 
     def __init__(self, route: Route, settings: Settings) -> None:
-        self._route, self._settings, self.name = route, settings, route.name
-        self.backward_fallback = self._rescaled = Rescaled(route)
+        super().__init__(route)
+        self._settings = settings
 
     def forward(
         self, recorder: Recorder, inputs: AttentionInputs, output: Region, saved: AttentionSaved | None
@@ -119,37 +127,16 @@ class InKernel(Route):
             lse = common.as_column(saved.lse)
             pointwise.combine(recorder, "max", lse, inputs.sinks.along_axis_1(len(lse.shape)), lse)
 
-    def backward(
-        self,
-        recorder: Recorder,
-        inputs: AttentionInputs,
-        dy: Region,
-        y: Region | None,
-        saved: AttentionSaved,
-        grads: AttentionGrads,
-    ) -> None:
-        route = self._route if grads.sinks and self._gives_gradient(recorder, inputs) else self._rescaled
-        route.backward(recorder, inputs, dy, y, saved, grads)
-
-    def _gives_gradient(self, recorder: Recorder, inputs: AttentionInputs) -> bool:
-        """The kernel sums in no fixed order, and needs one launch on whole sequences, with the lse as it was saved."""
-        if inputs.bias or inputs.mask or any(value is not None for value in common.extents(inputs)):
-            return False
-        is_whole = not (recorder.dynamic or common.has_no_scores(inputs) or limits.may_skip(self._settings, inputs))
-        return is_whole and inputs.q.shape[0] <= limits.MAX_BATCH and not self._settings.deterministic
-
 
 def _has_unused_queries(inputs: AttentionInputs) -> bool:
     return inputs.q_lengths is not None or inputs.q_offsets is not None
 
 
-def _gradient(recorder: Recorder, inputs: AttentionInputs, dy: Region, y: Region, lse: Region, out: Region) -> None:
-    """Minus the sum, over each head's queries, of the sink's share times `dy` · `y`."""
-    math, calculator = Arithmetic(recorder, lse.dtype), Calculator(recorder, lse.dtype, y.spec)
+def _gradient(recorder: Recorder, inputs: AttentionInputs, dots: Region, lse: Region, out: Region) -> None:
+    """Minus the sum, over each head's queries, of the sink's share times `dots`, which is `dy` · `y`."""
+    math = Arithmetic(recorder, lse.dtype)
     margins = Calculator(recorder, lse.dtype, lse.spec).map(_MARGIN, lse, inputs.sinks.along_axis_1(len(lse.shape)))
-    dots = staging.readable(
-        recorder, calculator.reduce("sum", calculator.combine("mul", dy, y), lse.shape), margins.spec
-    )
+    dots = staging.readable(recorder, dots, margins.spec)
     own, flat = (x.flat().view((1, 1, 1, lse.size)) for x in (dots, margins))
     if _has_unused_queries(inputs):  # their lse is the sink itself, and their dy may hold anything
         own = math.select(own, flat)

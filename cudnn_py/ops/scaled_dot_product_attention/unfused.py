@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from cudnn_py._core.copies import staging
+from cudnn_py._core.copies import copying, staging
 from cudnn_py._core.recorder import Recorder
 from cudnn_py._core.region import Region
-from cudnn_py.arrays.dtypes import FLOAT32, FLOAT64
+from cudnn_py.arrays.dtypes import FLOAT64, DType
+from cudnn_py.arrays.spec import packed
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.ops.base.contract import Route
 from cudnn_py.ops.common import casting, seeding
 from cudnn_py.ops.common.arithmetic import Arithmetic
-from cudnn_py.ops.common.attention import Attention, Randomness, Visibility, without_padding
+from cudnn_py.ops.common.attention import Attention, Gradients, Randomness
+from cudnn_py.ops.common.attention_tiles import Visibility
 from cudnn_py.ops.scaled_dot_product_attention import common
 from cudnn_py.ops.scaled_dot_product_attention.arguments import (
     FP8,
@@ -45,11 +48,12 @@ class _Side(NamedTuple):
 
 @dataclass(frozen=True)
 class Unfused(Route):
-    """A ragged batch is taken one sequence at a time."""
+    """A ragged batch is taken one sequence at a time. With a `dtype` of float32, the products round to TF32."""
 
     settings: Settings
+    dtype: DType = FLOAT64
     name = "unfused"
-    is_last_resort = True
+    is_last_resort = is_slow = True
 
     def _pieces(self, recorder: Recorder, inputs: AttentionInputs) -> Iterator[tuple[Attention, _Side, _Side]]:
         if inputs.q.dtype.name in FP8:
@@ -57,11 +61,11 @@ class Unfused(Route):
         for name in ("q_offsets", "kv_offsets", "page_table"):
             if isinstance(getattr(inputs, name), Region):
                 raise NotSupportedError(f"{name} is a device array, but without fusion it is needed on the host")
-        math, batch, dropout = Arithmetic(recorder), Extents.of(inputs).batch, self._generator(recorder, inputs)
-        added = common.score_terms(recorder, inputs, FLOAT32)
-        bias = common.total(recorder, added, FLOAT64) if added else None
-        slopes = inputs.alibi_slopes and math.load(inputs.alibi_slopes).view((1, inputs.q.shape[1], 1, 1))
-        k, v = (_unpaged(math, x, inputs.page_table) if inputs.page_table else x for x in (inputs.k, inputs.v))
+        math, batch = Arithmetic(recorder, self.dtype), Extents.of(inputs).batch
+        dropout = self._generator(recorder, inputs)
+        terms = [term.with_rank(4).without_repeats() for term in (inputs.bias, inputs.mask) if term]
+        slopes = inputs.alibi_slopes and inputs.alibi_slopes.along_axis_1(4)
+        k, v = (_unpaged(recorder, x, inputs.page_table) if inputs.page_table else x for x in (inputs.k, inputs.v))
         ragged = has_offsets(inputs)
         spans = [
             offsets and [(a, b - a) for a, b in pairwise(offsets)] for offsets in (inputs.q_offsets, inputs.kv_offsets)
@@ -72,14 +76,14 @@ class Unfused(Route):
             if not all(region.size for region in given):
                 continue
             with recorder.scope():
-                q_lengths = _lengths(math, inputs.q_lengths, entries, given[0].shape[2])
-                kv_lengths = _lengths(math, inputs.kv_lengths, entries, given[1].shape[2])
-                lengths = q_lengths, kv_lengths, kv_lengths
-                q64, k64, v64 = (without_padding(math, math.load(x), n) for x, n in zip(given, lengths, strict=True))
-                options = self.settings
-                seen = Visibility(q_lengths, kv_lengths, options.causal, options.window)
-                terms = bias, options.softcap, dropout, slopes
-                yield Attention(math, q64, k64, v64, options.scale, seen, *terms), queries, keys
+                options, (steps, count, _) = self.settings, (operator.index(x.shape[2]) for x in given)
+                q_lengths, kv_lengths = (_lengths(recorder, x, entries) for x in (inputs.q_lengths, inputs.kv_lengths))
+                seen = Visibility(steps, count, q_lengths, kv_lengths, options.causal, options.window)
+                yield (
+                    Attention(math, *given, options.scale, seen, terms, options.softcap, dropout, slopes),
+                    queries,
+                    keys,
+                )
 
     def _generator(self, recorder: Recorder, inputs: AttentionInputs) -> Randomness | None:
         if not self.settings.dropout:
@@ -97,9 +101,7 @@ class Unfused(Route):
         if common.has_no_scores(inputs):
             return
         for attention, queries, _ in self._pieces(recorder, inputs):
-            y, lse = attention.forward()
-            attention.math.store(y, queries.of(output))
-            attention.math.store(lse, saved and queries.of(common.as_column(saved.lse)))
+            attention.forward(queries.of(output), saved and queries.of(common.as_column(saved.lse)))
 
     def backward(
         self,
@@ -115,31 +117,24 @@ class Unfused(Route):
         if common.has_no_scores(inputs):
             return
         for attention, queries, keys in self._pieces(recorder, inputs):
-            math, lengths = attention.math, attention.visibility.q_lengths
-            given, output, lse = (
-                without_padding(math, math.load(queries.of(x)), lengths) for x in (dy, y, common.as_column(saved.lse))
-            )
-            found = attention.backward(given, output, lse, saved.lse.dtype, dbias.shape if dbias else None)
-            for gradient, target in zip(
-                found, (queries.of(grads.q), keys.of(grads.k), keys.of(grads.v), dbias), strict=True
-            ):
-                if gradient:
-                    math.store(gradient, target)
+            targets = Gradients(queries.of(grads.q), keys.of(grads.k), keys.of(grads.v), dbias)
+            attention.backward(queries.of(dy), queries.of(y), queries.of(common.as_column(saved.lse)), targets)
 
 
-def _lengths(math: Arithmetic, lengths: Any, entries: tuple[int, int], steps: int) -> Region:
-    start, count = entries
+def _lengths(recorder: Recorder, lengths: Any, entries: tuple[int, int]) -> Region | None:
+    math, (start, count) = Arithmetic(recorder), entries
     if lengths is None or on_host(lengths):
-        return math.constant([steps] * count if lengths is None else lengths[start : start + count], (count, 1, 1, 1))
-    return math.load(casting.to_float(math.recorder, lengths.narrow(0, start, count))).view((count, 1, 1, 1))
+        return lengths and math.constant(lengths[start : start + count], (count, 1, 1, 1))
+    return math.load(casting.to_float(recorder, lengths.narrow(0, start, count))).view((count, 1, 1, 1))
 
 
-def _unpaged(math: Arithmetic, pages: Region, table: tuple[tuple[int, ...], ...]) -> Region:
+def _unpaged(recorder: Recorder, pages: Region, table: tuple[tuple[int, ...], ...]) -> Region:
     """Each sequence's pages side by side. A page of -1 is left unwritten, as padding may be."""
     _, heads, size, width = pages.shape
-    whole = math.new((len(table), heads, len(table[0]) * size, width))
+    whole = recorder.scratch(packed((len(table), heads, len(table[0]) * size, width), pages.dtype))
     for entry, row in enumerate(table):
         for place, page in enumerate(row):
             if page >= 0:
-                math.store(pages.narrow(0, page, 1), whole.narrow(0, entry, 1).narrow(2, place * size, size))
+                target = whole.narrow(0, entry, 1).narrow(2, place * size, size)
+                copying.copy(recorder, pages.narrow(0, page, 1), target)
     return whole

@@ -90,7 +90,7 @@ class Unfused(Route):
     align_corners: bool
 
     name = "unfused"
-    is_last_resort = True
+    is_last_resort = is_slow = True
 
     def forward(self, recorder: Recorder, inputs: AffineGridInputs, output: Region, saved: object) -> None:
         math = Arithmetic(recorder)

@@ -218,6 +218,8 @@ def draw_problem(rng, dtype):
         problem |= {"page_size": page, "page_table": table, "kv_lengths": problems.lengths(rng, batch, 3 * page)}
     if {q_form, kv_form} != {"full"}:
         problem |= maybe(rng, 0.3, on_device=True)
+    if q_form == "ragged" and steps == 1:
+        problem["max_q_length"] = 1
     if not {q_form, kv_form} & {"ragged", "paged"}:
         for name in some(rng, ("bias", "mask")):
             leading = (rng.choice([1, problem[axis]]) for axis in ("batch", "heads", "steps"))
@@ -243,6 +245,7 @@ def _resize_tokens(rng, problem):
     for side in sides:
         ends = [rng.randint(0, min(sizes)) for _ in range(problem["batch"] - 1)]
         offsets[f"{side}_offsets"] = [0, *sorted(ends), min(sizes)]
+    offsets |= {"max_q_length": min(sizes)} if "max_q_length" in problem else {}
     return [offsets | {f"{side}_tokens": size for side in sides} for size in sizes]
 
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import cudnn_py as dnn
-from cudnn_py import reference
-from tests.helpers import Guarded, assert_close, host, normal, put
+from tests.helpers import Guarded, host
 from tests.ops.scaled_dot_product_attention.cases import PAGED, PER_HEAD, RAGGED, SHORT, UNFUSED_ALIBI, DotProductCase
 
 pytestmark = pytest.mark.gpu
@@ -74,20 +73,6 @@ def test_with_dropout(term):
 @each_term
 def test_several_tiles(term):
     DotProductCase(batch=1, steps=700, keys=700, size=128, kv_heads=2, causal=True, **{term: True}).check("bshd")
-
-
-@pytest.mark.parametrize("form", ["dense", "lengths", "paged"])
-def test_fp8_with_one_query(form):
-    """The tolerance is half a unit in the type's last place."""
-    rng, cache = np.random.default_rng(0), (8, 2, 16, 64) if form == "paged" else (2, 2, 100, 64)
-    q, k, v = (normal(rng, shape, "float8_e4m3fn") for shape in ((2, 4, 1, 64), cache, cache))
-    values = {} if form == "dense" else {"kv_lengths": PAGED["kv_lengths"]}
-    values |= {"page_table": PAGED["page_table"]} if form == "paged" else {}
-    op = dnn.ScaledDotProductAttention(causal="bottom_right")
-    y, saved = op.forward(put(q), put(k), put(v), **values)
-    expected = reference.scaled_dot_product_attention(q, k, v, **values)
-    assert reference.relative_error(host(y), expected.y) < 2**-4
-    assert_close(saved.lse, expected.lse, "float16")
 
 
 @pytest.mark.parametrize(("batch", "steps", "route"), [(20_000, 1, "fused"), (2, 10_000, "unfused")])

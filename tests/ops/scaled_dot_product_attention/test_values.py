@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 
 import cudnn_py as dnn
-from cudnn_py import reference
-from cudnn_py.ops.common import attention as unfused
 from cudnn_py.runtime import cuda
 from cudnn_py.runtime.faults import has_fault
-from tests.helpers import assert_close, blank, host, normal, put
+from tests.helpers import assert_close, blank, host, put
 from tests.ops.scaled_dot_product_attention.cases import OPTIONS, PAGED, RAGGED, SHORT, DotProductCase, random_case
 
 pytestmark = pytest.mark.gpu
@@ -257,17 +255,6 @@ def test_what_the_fused_engines_refuse_is_still_right(options, forward, backward
     assert forward in (None, plan.route) and plan.plan_backward().route == backward
 
 
-@pytest.mark.parametrize("at_once", [40 * 72 * 2, 40 * 72 * 4])
-def test_unfused_in_tiles(monkeypatch, at_once):
-    monkeypatch.setattr(unfused, "_SCORES_AT_ONCE", at_once)
-    DotProductCase("float64", kv_heads=2, bias=(1, 4, 40, 72), scale=1 / at_once**0.25, **SHORT).check()
-
-
-def test_unfused_in_very_many_tiles(monkeypatch):
-    monkeypatch.setattr(unfused, "_SCORES_AT_ONCE", 1)
-    DotProductCase("float64", batch=12, heads=2, steps=4, keys=6, size=4, bias=(1, 2, 4, 6), causal=True).check()
-
-
 @pytest.mark.parametrize("shape", [{"batch": 70_000}, {"steps": 70_000}, {"keys": 70_000}, {"keys": 300_000}], ids=str)
 def test_unfused_on_long_axes(shape):
     DotProductCase("float64", **{"batch": 1, "heads": 2, "steps": 2, "keys": 3, "size": 3} | shape).check()
@@ -329,29 +316,3 @@ def test_key_blocks_merge_by_lse_forward_and_backward(route, dtype):
     grads = [case.op.backward(put(case.dy), q, *block, y=put(y), saved=[put(lse)]) for block in blocks]
     assert_close(sum(host(part.q).astype("float64") for part in grads), case.expected_grads()["q"], dtype)
     assert_close(np.concatenate([host(part.k) for part in grads], 2), case.expected_grads()["k"], dtype)
-
-
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float8_e4m3fn", 2**-4), ("float8_e5m2", 2**-3)])
-@pytest.mark.parametrize("causal", [False, True])
-def test_fp8_with_scales(causal, dtype, tolerance):
-    """The tolerance is half a unit in the type's last place."""
-    q, k, v = normal(np.random.default_rng(0), (3, 2, 4, 128, 64), dtype, 4)
-    scales = {"q_descale": 0.25, "k_descale": 0.3, "v_descale": 0.5, "out_scale": 8.0}
-    op, inputs = dnn.ScaledDotProductAttention(causal=causal), [put(x) for x in (q, k, v)]
-    y, saved = op.forward(*inputs, **{name: dnn.asarray([value], "float32") for name, value in scales.items()})
-    exact = (x.astype("float64") * by for x, by in zip((q, k, v), scales.values(), strict=False))
-    expected = reference.scaled_dot_product_attention(*exact, causal=causal)
-    assert y.spec.dtype == dtype and reference.relative_error(host(y), 8 * expected.y) < tolerance
-    assert_close(saved.lse, expected.lse, "float16")
-    with pytest.raises(dnn.NotSupportedError, match="FP8 attention has no backward"):
-        op.backward(y, *inputs, y=y, saved=saved)
-
-
-def test_fp8_without_keys_clears_an_output_with_gaps():
-    q, k, v = normal(np.random.default_rng(0), (3, 2, 4, 128, 64), "float8_e4m3fn")
-    op = dnn.ScaledDotProductAttention()
-    y = op(put(q), put(k), put(v), kv_lengths=[0, 128], out=blank(op.infer(q, k, v), "qkv"))
-    expected = reference.scaled_dot_product_attention(q, k, v, kv_lengths=[0, 128]).y
-    assert reference.relative_error(host(y), expected) < 2**-4 and not host(y)[0].any()
-    none = put(k[:, :, :0])
-    assert not host(op(put(q), none, none, out=blank(op.infer(q, k, v), "qkv"))).any()

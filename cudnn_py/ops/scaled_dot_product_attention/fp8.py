@@ -1,0 +1,53 @@
+"""The scales that FP8 attention's graphs take."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import ml_dtypes
+
+from cudnn_py._core.copies import staging
+from cudnn_py._core.recorder import Recorder
+from cudnn_py._core.region import Region
+from cudnn_py.arrays.dtypes import FLOAT32
+from cudnn_py.arrays.spec import packed
+from cudnn_py.ops.common import casting
+from cudnn_py.ops.scaled_dot_product_attention import operands
+from cudnn_py.ops.scaled_dot_product_attention.arguments import FP8_GRADIENT_SCALES, FP8_SCALES, AttentionInputs
+from cudnn_py.ops.scaled_dot_product_attention.patterns import FP8_WEIGHT_SCALE
+
+_LEAST_MAXIMUM = 1e-30
+
+
+def _number(recorder: Recorder, value: float) -> Region:
+    return staging.filled(recorder, packed((1, 1, 1, 1), FLOAT32), value)
+
+
+def _scales(recorder: Recorder, inputs: AttentionInputs, names: tuple[str, ...], *maxima: str) -> dict[str, Region]:
+    own = {"weights_scale": FP8_WEIGHT_SCALE, "weights_descale": 1 / FP8_WEIGHT_SCALE}
+    own |= {f"{name}_amax": 0 for name in maxima}
+    given = {name: operands.column(getattr(inputs, name) or _number(recorder, 1)) for name in names}
+    return given | {name: _number(recorder, value) for name, value in own.items()}
+
+
+def forward_scales(recorder: Recorder, inputs: AttentionInputs) -> dict[str, Region]:
+    return _scales(recorder, inputs, FP8_SCALES, "weights", "y")
+
+
+def record_backward(
+    recorder: Recorder, inputs: AttentionInputs, regions: dict[str, Region], launch: Callable[[], None]
+) -> None:
+    """Add the scales to `regions`, and launch.
+
+    The kernel rounds the scores' gradient to FP8, where it would vanish without a good scale. Unless the caller has
+    one, a first launch finds the largest magnitude.
+    """
+    regions |= _scales(recorder, inputs, FP8_SCALES + FP8_GRADIENT_SCALES, "dscores", "dq", "dk", "dv")
+    regions["y_descale"] = casting.quotient(recorder, 1, regions.pop("out_scale"))
+    regions["dscores_descale"] = casting.quotient(recorder, 1, regions["dscores_scale"])
+    launch()
+    if inputs.dscores_scale is None:
+        highest = float(ml_dtypes.finfo(inputs.q.dtype).max)
+        regions["dscores_scale"] = casting.quotient(recorder, highest, regions["dscores_amax"], _LEAST_MAXIMUM)
+        regions["dscores_descale"] = casting.quotient(recorder, 1, regions["dscores_scale"])
+        launch()
