@@ -1,6 +1,6 @@
 """Arithmetic on regions of the workspace, by fixed-function calls, which unlike pointwise graphs take float64.
 
-Attention uses it in float64 unless TF32 is allowed, because cuDNN's float32 matmul engines all round to that.
+Attention uses it in float64 whatever the caller's type, because cuDNN's float32 matmul engines all round to TF32.
 On a JIT-only cuDNN, graphs stand in for the plainest of those calls, in float32.
 """
 
@@ -211,9 +211,7 @@ class Arithmetic:
         out = self.new((count, x.shape[1], y.shape[2]))
         for ((start, length),) in copying.tiles(self.recorder, (count, _MAX_MATRICES)):
             parts = {name: region.narrow(0, start, length) for name, region in (("a", x), ("b", y), ("out", out))}
-            record_graph(
-                self.recorder, _matmul_graph(parts["a"].spec, parts["b"].spec), parts, allow_tf32=self.dtype != FLOAT64
-            )
+            record_graph(self.recorder, _matmul_graph(parts["a"].spec, parts["b"].spec), parts)
         shape = (*a.shape[:2], a.shape[3 if "a" in flip else 2], b.shape[2 if "b" in flip else 3])
         return self.load(out.view(shape, (shape[1] * out.strides[0], *out.strides)))
 
@@ -228,6 +226,6 @@ class Arithmetic:
 
 
 def _matmul_graph(a: TensorSpec, b: TensorSpec) -> Graph:
-    graph = Graph(compute_dtype=a.dtype)
-    graph.output("out", graph.matmul(graph.input("a", a), graph.input("b", b)), dtype=a.dtype)
+    graph = Graph(compute_dtype="float64")
+    graph.output("out", graph.matmul(graph.input("a", a), graph.input("b", b)), dtype="float64")
     return graph

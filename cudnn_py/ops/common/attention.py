@@ -8,24 +8,28 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
+from math import gcd
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from cudnn_py._core.copies import staging
 from cudnn_py._core.region import Region
-from cudnn_py.arrays.dtypes import FLOAT32
+from cudnn_py.arrays.dtypes import FLOAT32, FLOAT64
 from cudnn_py.arrays.spec import byte_range, packed
 from cudnn_py.descriptors.dropout import BlankDropout
+from cudnn_py.ops.base.contract import Definition
 from cudnn_py.ops.common import casting
 from cudnn_py.ops.common.arithmetic import Arithmetic
 from cudnn_py.ops.common.attention_tiles import Tile, Tiling, Visibility, without_padding
+from cudnn_py.ops.linear.backends import ConvolutionBackend, MatmulBackend
+from cudnn_py.ops.linear.contraction import contract
 from cudnn_py.ops.softmax.calls import record_softmax
 
-_SMALL_MASK = 2**21
+_SMALL_MASK, _FEW_KEYS = 2**21, 32
 
 
 class Decisions(Protocol):
@@ -63,7 +67,8 @@ class _Softmax(NamedTuple):
 class Attention:
     """The regions have any float type and strides, and `k` and `v` may have fewer heads than `q`.
 
-    `terms` broadcast to the scores. Each is a bias, which may hold -inf, or a boolean mask.
+    `terms` broadcast to the scores. Each is a bias, which may hold -inf, or a boolean mask. Where `math` is in float32,
+    `options` says how it may multiply.
     """
 
     math: Arithmetic
@@ -76,6 +81,21 @@ class Attention:
     softcap: float | None = None
     dropout: Randomness | None = None
     alibi_slopes: Region | None = None
+    options: Definition | None = None
+    _limits: dict[tuple[int, ...], Region] = field(default_factory=dict)
+    """The mask that many tiles share, by its outline."""
+
+    def _product(self, a: Region, b: Region, flip: str = "", makes_scores: bool = False) -> Region:
+        """As `Arithmetic.matmul`. The scores are never from TF32, since the exponential magnifies their errors."""
+        if (options := self.options) is None:
+            return self.math.matmul(a, b, flip)
+        a, b = (x.permute((0, 1, 3, 2)) if name in flip else x for name, x in (("a", a), ("b", b)))
+        out, backend = (
+            self.math.new((*a.shape[:3], b.shape[3])),
+            MatmulBackend if options.allow_tf32 and not makes_scores else ConvolutionBackend,
+        )
+        contract(self.math.recorder, backend(FLOAT32, options), a, b, out, names=("queries", "vectors", "values"))
+        return out
 
     @cached_property
     def _hidden(self) -> float:
@@ -85,12 +105,13 @@ class Attention:
     @cached_property
     def _tiling(self) -> Tiling:
         """Forward and backward have the same tiles, and so draw the same dropout mask."""
-        seen = self.visibility
-        is_whole = not seen.is_fixed or (seen.is_banded and min(seen.steps, seen.keys) < 2048)
-        arrays = 2 + is_whole + 2 * bool(self.terms or self.alibi_slopes) + bool(self.softcap) + 3 * bool(self.dropout)
-        return Tiling(self.q, self.v, seen, self.math.dtype.itemsize, arrays)
+        arrays, has_terms = 2 + bool(self.softcap) + 3 * bool(self.dropout), bool(self.terms or self.alibi_slopes)
+        return Tiling(self.q, self.v, self.visibility, self.math.dtype.itemsize, arrays, has_terms)
 
     def _tiles(self) -> Iterator[Tile]:
+        self._limits.clear()
+        if edge := self._tiling.usual_edge():
+            self._limits[edge.outline] = self._limit(edge)
         # Decisions are counted as they are handed out, so no tile may be left out.
         return self._tiling.queries(self.math.recorder, every_pass=callable(self.dropout))
 
@@ -115,18 +136,41 @@ class Attention:
                 math.combine("mul", distances, math.load(tile.of_scores(self.alibi_slopes)), out=distances)
                 math.combine("add", scores, distances, (1, -1), scores)
 
+    def _limit(self, edge: Tile) -> Region:
+        """Infinity where a row sees a key, and the lowest score elsewhere."""
+        math, recorder = self.math, self.math.recorder
+        limit = math.new((1 if self.visibility.is_fixed else edge.batch[1], 1, edge.rows[1], edge.keys[1]))
+        with recorder.scope():
+            math.store(self.visibility.margin(Arithmetic(recorder), edge), limit)
+        math.combine("add", limit, -2, (4, 1), limit)
+        return math.combine("max", limit, self._hidden, (-self._hidden, 1), limit)
+
     def _hide(self, tile: Tile, scores: Region) -> None:
         """Give the lowest score to the keys that a row does not see."""
         math, recorder, seen = self.math, self.math.recorder, self.visibility
-        for start, count in seen.edges(tile):
-            part = scores.narrow(3, start - tile.keys[0], count)
-            with recorder.scope(), staging.writable(recorder, part, packed(part.shape, part.dtype), True) as edge:
-                margin = math.load(seen.margin(Arithmetic(recorder), tile._replace(keys=(start, count))))
+        for keys in seen.edges(tile):
+            edge, part = tile._replace(keys=keys), scores.narrow(3, keys[0] - tile.keys[0], keys[1])
+            with recorder.scope(), staging.writable(recorder, part, packed(part.shape, part.dtype), True) as dense:
+                limit = self._limits.get(edge.outline) or self._limit(edge)
                 may_be_nan = self.terms or seen.is_banded or seen.ranges or seen.q_lengths  # padded keys are zeros
-                shown = math.select(edge, margin) if may_be_nan else edge
-                math.combine("add", margin, -2, (4, 1), margin)
-                limit = math.combine("max", margin, self._hidden, (-self._hidden, 1), margin)  # or it overflows to inf
-                math.combine("min", shown, limit, out=edge)
+                math.combine("min", math.select(dense, limit) if may_be_nan else dense, limit, out=dense)
+
+    def _largest(self, tile: Tile, x: Region) -> Region:
+        """Of each row of scores, or of their log-softmax, among enough keys to hold a visible one if there is any.
+
+        cuDNN's reduction takes far longer than a softmax, and more so on long rows. But a score that is far below its
+        row's largest would cost the lse some digits, so a bias, ALiBi and float64 data get all keys.
+        """
+        math, needs_all = self.math, self.terms or self.alibi_slopes or self.q.dtype == FLOAT64
+        first = None if needs_all else self.visibility.surest_key(tile)
+        if first is not None:
+            x = math.load(x.narrow(3, first - tile.keys[0], min(_FEW_KEYS, sum(tile.keys) - first)))
+        rows, run = (*x.shape[:3], 1), gcd(x.shape[3], _FEW_KEYS)
+        if _FEW_KEYS // 4 <= run < x.shape[3]:
+            x = math.reduce("max", x.view((1, 1, x.size // run, run)), (1, 1, x.size // run, 1)).view(
+                (*rows[:3], x.shape[3] // run)
+            )
+        return math.reduce("max", x, rows) if x.shape != rows else math.combine("mul", x, 1)
 
     def _softmax(self, tile: Tile, q: Region, k: Region, with_lse: bool) -> _Softmax:
         math, recorder, rows = self.math, self.math.recorder, (*q.shape[:3], 1)
@@ -136,20 +180,20 @@ class Attention:
         lse, seen, capped = (math.new(shape) if is_wanted else None for shape, is_wanted in wanted)
         with recorder.scope():
             scaled = math.combine("mul", q, self.scale / (self.softcap or 1))
-            scores = math.matmul(_grouped(scaled, k), k, "b").view(weights.shape)
+            scores = self._product(_grouped(scaled, k), k, "b", makes_scores=True).view(weights.shape)
             if self.softcap:
                 math.combine("mul", math.apply("tanh", scores, out=capped), self.softcap, out=scores)
             self._add_terms(tile, scores)
             self._hide(tile, scores)
             if self.terms:
                 math.combine("max", scores, self._hidden, out=scores)
-            top = math.reduce("max", scores, rows) if lse or seen else scores
+            top = self._largest(tile, scores) if lse or seen else scores
             if seen:
                 ones = staging.filled(recorder, top.spec, 1)
                 math.store(math.select(ones, math.combine("add", top, -self._hidden)), seen)
-            if lse:  # with no logarithm to call, it is read off the largest value
+            if lse:  # with no logarithm to call, it is a score less its log-softmax
                 record_softmax(recorder, [scores], weights, log=True)
-                math.combine("add", top, math.reduce("max", weights, rows), (1, -1), lse)
+                math.combine("add", top, self._largest(tile, weights), (1, -1), lse)
             record_softmax(recorder, [scores], weights, log=False)
         return _Softmax(weights, lse, seen, capped)
 
@@ -158,7 +202,7 @@ class Attention:
         weights, lse, seen, _ = self._softmax(tile, q, k, with_lse)
         if self.dropout:
             math.combine("mul", weights, _factors(math, self.dropout, weights.shape), out=weights)
-        y = math.matmul(_grouped(weights, k), self._of_keys(tile, self.v)).view((*q.shape[:3], self.v.shape[3]))
+        y = self._product(_grouped(weights, k), self._of_keys(tile, self.v)).view((*q.shape[:3], self.v.shape[3]))
         return math.combine("mul", y, seen, out=y) if seen else y, lse
 
     def _merged(self, blocks: list[Tile], q: Region) -> tuple[Region, Region]:
@@ -226,7 +270,7 @@ class Attention:
 
     def _backward(self, tile: Tile, q: Region, dy: Region, dots: Region, lse: Region, grads: Gradients) -> None:
         """Add one block's share. `grads.q` is the tile's own, and lacks the scale."""
-        math, scope, adds = self.math, self.math.recorder.scope, self._tiling.splits_queries
+        math, scope = self.math, self.math.recorder.scope
         k, v = self._of_keys(tile, self.k), self._of_keys(tile, self.v)
         probabilities, own, seen, capped = self._softmax(tile, q, k, True)
         assert own
@@ -234,14 +278,14 @@ class Attention:
         share = math.exp(math.combine("add", math.rounded(own, lse.dtype), math.load(lse), (1, -1)))
         share = math.select(share, seen) if seen else share
         dy, weights = _grouped(math.combine("mul", dy, share), k), probabilities
-        dscores = math.matmul(dy, v, "b").view(weights.shape)
+        dscores = self._product(dy, v, "b").view(weights.shape)
         if self.dropout:
             keep = _factors(math, self.dropout, weights.shape)
             math.combine("mul", dscores, keep, out=dscores)
             weights = math.combine("mul", keep, probabilities, out=keep)
         if grads.v:
             with scope():
-                math.store(math.matmul(_grouped(weights, k), dy, "a"), tile.of_keys(grads.v), adds)
+                self._deliver(self._product(_grouped(weights, k), dy, "a"), tile.of_keys(grads.v))
         math.combine("add", dscores, math.combine("mul", dots, share), (1, -1), dscores)
         math.combine("mul", dscores, probabilities, out=dscores)
         if dbias := grads.bias and tile.of_scores(grads.bias):
@@ -252,10 +296,16 @@ class Attention:
             math.combine("mul", dscores, slope, out=dscores)
         if grads.q:
             with scope():
-                math.combine("add", grads.q, math.matmul(_grouped(dscores, k), k).view(q.shape), out=grads.q)
+                math.combine("add", grads.q, self._product(_grouped(dscores, k), k).view(q.shape), out=grads.q)
         if grads.k:
-            dk = math.matmul(_grouped(dscores, k), _grouped(q, k), "a")
-            math.store(math.scale(dk, self.scale), tile.of_keys(grads.k), adds)
+            dk = self._product(_grouped(dscores, k), _grouped(q, k), "a")
+            self._deliver(math.scale(dk, self.scale), tile.of_keys(grads.k))
+
+    def _deliver(self, part: Region, gradient: Region) -> None:
+        """Add to the gradient of some keys. Two copies are faster than cuDNN's one that adds around gaps."""
+        if self._tiling.splits_queries:
+            self.math.combine("add", part, self.math.load(gradient), out=part)
+        self.math.store(part, gradient)
 
 
 def _as_bias(math: Arithmetic, term: Region) -> Region:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from cudnn_py.ops.common.arithmetic import Arithmetic
 _TILE_BYTES = 208 * 2**20  # which leaves room for the products' own workspace, within 256 MiB
 _PER_QUERY, _PER_KEY = 8, 5  # the vectors that backward holds at once
 _NUMBERS_PER_QUERY = 24
-_BANDS, _FEWEST_ROWS = 8, 256  # more and lower bands skip more of a causal mask, but each is more launches
+_FEWEST_ROWS = 128  # lower bands of rows skip more of a causal mask, but each is more launches
 
 Span = tuple[int, int]
 """A start and a count."""
@@ -30,6 +31,11 @@ class Tile(NamedTuple):
     heads: Span
     rows: Span
     keys: Span
+
+    @property
+    def outline(self) -> tuple[int, ...]:
+        """All that its mask depends on, where there are no lengths."""
+        return self.rows[1], self.keys[1], self.keys[0] - self.rows[0]
 
     def of_queries(self, region: Region) -> Region:
         return region.narrow(0, *self.batch).narrow(1, *self.heads).narrow(2, *self.rows)
@@ -96,6 +102,14 @@ class Visibility(NamedTuple):
             return [tile.keys]
         return [(a, b - a) for a, b in ((first, start), (stop, end)) if a < b]
 
+    def surest_key(self, tile: Tile) -> int | None:
+        """A key that each of the tile's rows sees if it sees any of the tile's keys, where there is one."""
+        if self.sides[0] is None and not self.ranges:
+            return tile.keys[0]
+        start, stop = self._band(sum(tile.rows) - 1, tile.rows[0])
+        start = max(start, tile.keys[0])
+        return start if self.is_fixed and start < min(stop, sum(tile.keys)) else None
+
     def _rows(self, math: Arithmetic, tile: Tile) -> Region:
         rows = _indices(math, tile.rows, 2)
         return rows if self.is_fixed else math.expand(rows, (tile.batch[1], *rows.shape[1:]))
@@ -160,25 +174,31 @@ def require_few_scores(per_head: int) -> None:
 
 
 class Tiling:
-    """Tiles that take about `_TILE_BYTES`, where `arrays` of their scores' size are held at once."""
+    """Tiles that take about `_TILE_BYTES`.
 
-    def __init__(self, q: Region, v: Region, seen: Visibility, itemsize: int, arrays: int) -> None:
+    `arrays` of the scores' size are held at once. With `has_terms`, two more are while a term is added.
+    """
+
+    def __init__(self, q: Region, v: Region, seen: Visibility, itemsize: int, arrays: int, has_terms: bool) -> None:
         batch, heads, steps, size, _, kv_heads, keys, v_size = map(operator.index, (*q.shape, *v.shape))
         self._seen, self._extents = seen, (batch, kv_heads, group := heads // kv_heads, steps)
         require_few_scores(group * steps * keys)
         budget, width = _TILE_BYTES // itemsize, max(size, v_size)
-        rows = min(steps, max(steps // _BANDS, _FEWEST_ROWS)) if seen.is_banded else steps
+        rows = min(steps, max(_FEWEST_ROWS, min(steps // 4, 512), steps // 8)) if seen.is_banded else steps
         keys = max(1, *(seen.reach(span)[1] for span in copying.pieces(steps, rows)))
         self._most_keys = keys = _even_share(keys, budget // (3 * _PER_KEY * width))
-        per_key, per_row = _PER_KEY * width * keys, _PER_QUERY * width + _NUMBERS_PER_QUERY + arrays * keys
-        # A mask takes three arrays for one head of each sequence. An edge has up to as many keys as there are rows.
-        masked = keys if not seen.is_fixed else min(keys, rows) if seen.is_banded else 0
-        rows = _even_share(steps, min(rows, (budget - per_key) // (per_row + 3 * masked)))
-        per_sequence = 3 * masked * rows
-        members = max(min(group, (budget - per_key - per_sequence) // (per_row * rows)), 1)
+
+        # An edge has up to as many keys as rows. Masking it takes three arrays for each head, and for each sequence
+        # the mask itself, which is made in float64.
+        edge = keys if not seen.is_fixed else min(keys, rows) if seen.is_banded else 0
+        per_key, mask = _PER_KEY * width * keys, (1 + 16 // itemsize) * edge
+        per_row = _PER_QUERY * width + _NUMBERS_PER_QUERY + arrays * keys + max(2 * has_terms * keys, 3 * edge)
+        rows = _even_share(steps, min(rows, (budget - per_key) // (per_row + mask)))
+        per_sequence = mask * rows
+        members = _even_share(group, (budget - per_key - per_sequence) // (per_row * rows))
         per_head = per_key + per_row * rows * group
-        some_heads = max(min(kv_heads, (budget - per_sequence) // per_head), 1)
-        self._most = max(budget // (per_head * kv_heads + per_sequence), 1), some_heads, members, rows
+        some_heads = _even_share(kv_heads, (budget - per_sequence) // per_head)
+        self._most = _even_share(batch, budget // (per_head * kv_heads + per_sequence)), some_heads, members, rows
         self.splits_queries = members < group or rows < steps
         """Whether several tiles add to the gradient of one key."""
 
@@ -195,6 +215,16 @@ class Tiling:
                 heads = kv_heads[0] * group + members[0], kv_heads[1] * members[1]
                 with recorder.scope():
                     yield Tile(batch, kv_heads, heads, rows, self._seen.reach(rows))
+
+    def usual_edge(self) -> Tile | None:
+        """The edge whose outline comes most often, if the mask depends on nothing else."""
+        if not (self._seen.is_fixed and self._seen.is_banded):
+            return None
+        bands, one = copying.pieces(self._extents[3], self._most[3]), (0, 1)
+        blocks = (block for rows in bands for block in self.blocks(Tile(one, one, one, rows, self._seen.reach(rows))))
+        edges = [block._replace(keys=keys) for block in blocks for keys in self._seen.edges(block)]
+        counts = Counter(edge.outline for edge in edges)
+        return max(edges, key=lambda edge: counts[edge.outline], default=None)
 
     def blocks(self, tile: Tile) -> list[Tile]:
         """Cut a tile's keys into blocks that fit."""

@@ -55,8 +55,8 @@ def log_of_mask(recorder: Recorder, mask: Region, dtype: DType) -> Region:
     )
 
 
-def combine(recorder: Recorder, mode: str, a: Region, b: Region) -> Region:
-    return _map(recorder, lambda g, x, y: g.pointwise(mode, x, y, compute_dtype=FLOAT32), INT32, a, b)
+def combine(recorder: Recorder, mode: str, a: Region, b: Region, dtype: DType = INT32) -> Region:
+    return _map(recorder, lambda g, x, y: g.pointwise(mode, x, y, compute_dtype=FLOAT32), dtype, a, b)
 
 
 def multiple(recorder: Recorder, a: Region, factor: int) -> Region:

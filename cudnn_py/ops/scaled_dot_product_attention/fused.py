@@ -22,7 +22,7 @@ from cudnn_py.ops.base.contract import Route
 from cudnn_py.ops.base.planning import plan_cache
 from cudnn_py.ops.common import casting, seeding
 from cudnn_py.ops.common.arithmetic import Arithmetic
-from cudnn_py.ops.scaled_dot_product_attention import common, fp8, limits, operands, padding
+from cudnn_py.ops.scaled_dot_product_attention import alibi, common, fp8, limits, operands, padding
 from cudnn_py.ops.scaled_dot_product_attention.arguments import (
     FP8,
     PER_HEAD,
@@ -318,7 +318,6 @@ class _Launch:
             for side, total in (("q", extents.steps), ("kv", extents.keys))
         ]
         self._settings = settings = limits.simplified(settings, inputs)
-        limits.require_sound_alibi(settings, inputs)  # here, since padding adds lengths
         self.v_size = limits.v_size_for_backward(inputs, recorder.compute_capability) if backward else 0
         q, k = operands.read(recorder, inputs.q), operands.read(recorder, inputs.k)
         v = operands.read(recorder, inputs.v, least=self.v_size)
@@ -341,6 +340,8 @@ class _Launch:
         self.row_terms = _row_terms(terms) if backward and not dbias else []
         regions |= zip(("bias", "mask"), (term for term in terms if term not in self.row_terms), strict=False)
         regions |= {name: operands.per_head(recorder, x) for name in PER_HEAD if (x := getattr(inputs, name))}
+        if inputs.alibi_slopes:
+            self._settings = alibi.prepare(recorder, settings, regions, queries, keys, backward)
         if settings.dropout:
             pair = seeding.seed_and_offset(recorder, inputs.seed)
             regions["seed"], regions["offset"] = (operands.column(pair.narrow(0, i, 1)) for i in range(2))

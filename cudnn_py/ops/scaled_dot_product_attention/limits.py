@@ -35,7 +35,7 @@ def simplified(settings: Settings, inputs: AttentionInputs) -> Settings:
     if settings.causal == "bottom_right":
         if steps == keys and all(extent is None for extent in common.extents(inputs)):
             return settings._replace(causal=True)
-        if steps == 1 and not settings.window:
+        if steps == 1 and not (settings.window or inputs.alibi_slopes):
             return settings._replace(causal=False)
     return settings
 
@@ -160,16 +160,6 @@ def require_forward(settings: Settings, inputs: AttentionInputs, capability: tup
         )
         for name, size in (("q", inputs.q.shape[-1]), ("v", inputs.v.shape[-1])):
             _refuse_if(size % 16, f"{name} has a head size of {size}, but FP8 attention needs a multiple of 16")
-
-
-def require_sound_alibi(settings: Settings, inputs: AttentionInputs) -> None:
-    """On 9.19, the kernels for one query can get ALiBi wrong, and others add a length to the first row alone."""
-    if inputs.alibi_slopes:
-        _refuse_if(Extents.of(inputs).steps == 1, "fused attention takes no alibi_slopes with a single query")
-        _refuse_if(
-            settings.causal == "bottom_right" and any(extent is not None for extent in common.extents(inputs)),
-            "with alibi_slopes and causal='bottom_right', fused attention takes no lengths, offsets or pages",
-        )
 
 
 def require_backward(settings: Settings, inputs: AttentionInputs, dbias: bool, capability: tuple[int, int]) -> None:

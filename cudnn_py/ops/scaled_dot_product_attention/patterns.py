@@ -68,7 +68,7 @@ class Pattern:
         if cap:
             inside = g.pointwise("div", scores, g.scalar(cap))
             scores = self._times(g.pointwise("tanh_fwd", inside), cap)
-        for term in filter(None, map(self._optional, ("bias", "mask"))):
+        for term in filter(None, map(self._optional, ("bias", "mask", "alibi"))):
             scores = g.pointwise("add", scores, term)
         if "alibi_slopes" in self._specs:
             scores = g.pointwise("add", scores, self._times(self._minus_distances(scores), "alibi_slopes"))
@@ -87,6 +87,10 @@ class Pattern:
     def _minus_distances(self, scores: GraphTensor) -> GraphTensor:
         """Minus each key's distance from its row's diagonal. It is left unspecified for keys that are hidden."""
         g, causal, (row, column) = self.graph, self._settings.causal, self._indices(scores)
+        if diagonals := self._optional("diagonals"):
+            return g.pointwise(
+                "sub", self._moved(column, ("sub", row)), diagonals, dtype="float32", compute_dtype="float32"
+            )
         if causal == "bottom_right":
             row = self._moved(row, ("add", scores.shape[3]), ("sub", scores.shape[2]))
         offsets = self._moved(column, ("sub", row))

@@ -72,6 +72,17 @@ def _(lab: Lab) -> None:
 
 
 @row(
+    name="sdpa-decoding-index",
+    condition="fused attention with one query, whose scores get a term made of gen_index and a value for each head",
+    effect="the kernel for decoding gives wrong values, with shared heads or with several tiles of keys",
+    route="For ALiBi, ScaledDotProductAttention writes that term out as a bias. Graph's check passes over the kernel",
+)
+def _(lab: Lab) -> None:
+    for kv_heads in (4, 2):
+        lab.check_attention(lab.attention(steps=1, kv_heads=kv_heads, keys=300, size=64, alibi_slopes=True))
+
+
+@row(
     name="sdpa-empty-keys",
     condition="fused attention backward with ragged keys beside a dense q, where a sequence has no keys",
     effect="the kernel stores that sequence's gradients all the same, and meets an illegal instruction",

@@ -75,9 +75,7 @@ _FORMS = (
     *("lengths of 0", "lengths on the device", "ragged", "ragged on the device", "paged decoding on the device"),
     "paged, ragged queries",
 )
-_NOT_FUSED = ("bottom right, lengths", "one query", "one query, lengths", *_FORMS[-2:])
 OPTIONS |= {f"{term}, {form}": OPTIONS[form] | {term: True} for term in PER_HEAD for form in _FORMS}
-UNFUSED_ALIBI = {form: OPTIONS.pop(f"alibi_slopes, {form}") for form in _NOT_FUSED}
 OPTIONS["alibi_slopes, paged"] = PAGED | {"alibi_slopes": True, "kv_heads": 2}
 OPTIONS["sinks and alibi_slopes"] = dict.fromkeys(PER_HEAD, True) | {"causal": True}
 

@@ -5,7 +5,7 @@ import pytest
 
 import cudnn_py as dnn
 from tests.helpers import Guarded, host
-from tests.ops.scaled_dot_product_attention.cases import PAGED, PER_HEAD, RAGGED, SHORT, UNFUSED_ALIBI, DotProductCase
+from tests.ops.scaled_dot_product_attention.cases import PAGED, PER_HEAD, RAGGED, SHORT, DotProductCase
 
 pytestmark = pytest.mark.gpu
 
@@ -40,11 +40,36 @@ def test_nan_in_padding_does_not_reach_the_gradient_of_the_sinks(options, dtype)
     case.check()
 
 
-@pytest.mark.parametrize("form", UNFUSED_ALIBI)
-def test_alibi_where_the_fused_kernels_would_be_wrong(form):
-    case = DotProductCase("float16", **UNFUSED_ALIBI[form] | {"on_device": False})
+LONG = {"keys": 700, "kv_heads": 2, "size": 64, "causal": "bottom_right", "alibi_slopes": True}
+ALIBI = {
+    "lengths": {"steps": 140, "q_lengths": [133, 7], "kv_lengths": [190, 671]},
+    "more queries than keys": {"steps": 140, "q_lengths": [133, 70], "kv_lengths": [19, 671], "on_device": True},
+    "ragged": RAGGED,
+    "one query": {"steps": 1},
+    "one query, top left": {"steps": 1, "causal": False},
+    "one query, lengths": {"steps": 1, "kv_lengths": [50, 671], "on_device": True},
+    "one query, idle": {"steps": 1, "q_lengths": [0, 1], "kv_lengths": [50, 671]},
+    "one query, window": {"steps": 1, "kv_lengths": [50, 671], "window": (200, None)},
+    "one query, ragged keys": {"steps": 1, "kv_offsets": [0, 50, 671]},
+    "one query, soft cap": {"steps": 1, "softcap": 1.5, "sinks": True},
+    "one query, bias and mask": {"steps": 1, "causal": False, "bias": (1, 4, 1, 700), "mask": (2, 1, 1, 700)},
+    "one query, pages": PAGED | {"steps": 1, "page_size": 128, "kv_lengths": [500, 300]},
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("form", ALIBI)
+def test_alibi_follows_each_sequences_diagonal(form, dynamic):
+    case = DotProductCase("float16", route="fused", dynamic=dynamic, **LONG | ALIBI[form])
+    if "kv_lengths" in ALIBI[form] and "page_table" not in ALIBI[form]:
+        case.arrays["k"][1, :, 671:] = case.arrays["v"][1, :, 671:] = np.nan
     case.check()
-    assert case.op.plan(**case.upload()).route == "unfused"
+
+
+def test_alibi_with_dropout_on_one_query():
+    DotProductCase(
+        "float16", steps=1, keys=64, size=64, dropout=0.25, seed=7, alibi_slopes=True
+    ).with_its_mask().check()
 
 
 @pytest.mark.parametrize("steps", [1, 3, 40])

@@ -1,5 +1,7 @@
 """The unfused route's tiles: their workspace, and the values where a call has many."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -83,18 +85,32 @@ def test_nan_in_a_later_key_does_not_reach_earlier_queries():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", FORMS[::2])
-def test_tf32_has_the_accuracy_of_float16(monkeypatch, name):
-    monkeypatch.setattr(operation, "_WORTH_TF32", 0)
-    case = DotProductCase("float32", allow_tf32=True, **OPTIONS[name])
-    case.dtype = "float16"
+@pytest.mark.parametrize(("name", "allow_tf32"), [*product(FORMS, [False]), *product(FORMS[::3], [True])])
+def test_each_option_in_float32(monkeypatch, name, allow_tf32):
+    """TF32 has the digits of float16."""
+    monkeypatch.setattr(operation, "_WORTH_FLOAT32", 0)
+    case = DotProductCase("float32", allow_tf32=allow_tf32, **OPTIONS[name])
+    case.dtype = "float16" if allow_tf32 else "float32"
     case.check()
-    assert case.op.plan(**case.upload())._route.dtype == "float32"
+    assert bool(case.op.plan(**case.upload())._route.in_float32) != ("ragged" in name)
 
 
 @pytest.mark.gpu
-def test_a_large_float32_call():
-    DotProductCase("float32", batch=1, heads=4, kv_heads=2, steps=2100, keys=2100, size=64, causal=True).check("bshd")
+@pytest.mark.parametrize("name", ["bottom right, more queries", "window", "bias and lengths"])
+def test_float32_in_small_tiles(monkeypatch, small_tiles, name):
+    monkeypatch.setattr(operation, "_WORTH_FLOAT32", 0)
+    DotProductCase("float32", **OPTIONS[name]).check()
+
+
+@pytest.mark.gpu
+def test_a_packed_float64_call_needs_no_leave_to_copy(small_tiles):
+    DotProductCase("float64", causal=True, allow_copy=False).check()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("options", [{}, {"causal": True}, {"window": (700, 0)}, {"mask": (1100, 1100)}], ids=str)
+def test_a_large_float32_call(options):
+    DotProductCase("float32", batch=1, kv_heads=2, steps=1100, keys=1100, size=64, **options).check("bshd")
 
 
 @pytest.mark.gpu
