@@ -39,17 +39,21 @@ def computing_type(dtype: object) -> DType:
 
 
 class OpTensorDescriptor(Owner):
-    """Arithmetic on the elements of float32 or float64 tensors. "min" and "max" pass NaN on."""
+    """Arithmetic on the elements of float32 or float64 tensors.
+
+    "min" and "max" pass NaN on, unless `propagate_nan` is False.
+    """
 
     _shown = ("mode", "dtype")
     mode: OpTensorMode
     dtype: DType
 
-    def __init__(self, mode: OpTensorMode, dtype: object = "float32") -> None:
+    def __init__(self, mode: OpTensorMode, dtype: object = "float32", *, propagate_nan: bool = True) -> None:
         with _checks.within("OpTensorDescriptor"):
             mode, dtype = _checks.choice("mode", mode, _MODES), computing_type(dtype)
+            nan = c.CUDNN_PROPAGATE_NAN if _checks.flag("propagate_nan", propagate_nan) else c.CUDNN_NOT_PROPAGATE_NAN
             self._create("cudnnCreateOpTensorDescriptor", "cudnnDestroyOpTensorDescriptor")
-            raw.cudnnSetOpTensorDescriptor(self, _MODES[mode], cudnn_type(dtype), c.CUDNN_PROPAGATE_NAN)
+            raw.cudnnSetOpTensorDescriptor(self, _MODES[mode], cudnn_type(dtype), nan)
         self._set(mode=mode, dtype=dtype)
 
     def forward(

@@ -1,6 +1,6 @@
 """Arithmetic on regions of the workspace, by fixed-function calls, which unlike pointwise graphs take float64.
 
-Attention uses it in float64 whatever the caller's type, because cuDNN's float32 matmul engines all round to TF32.
+Attention uses it in float64 unless TF32 is allowed, because cuDNN's float32 matmul engines all round to that.
 On a JIT-only cuDNN, graphs stand in for the plainest of those calls, in float32.
 """
 
@@ -39,6 +39,13 @@ def _tensor(region: Region, shape: Sequence[int] | None = None) -> tuple[TensorD
 
 def _flat(region: Region) -> tuple[TensorDescriptor, Region]:
     return _tensor(region, (1, 1, 1, region.size))
+
+
+def _matrices(region: Region) -> Region:
+    batch, heads, *matrix = region.shape
+    if same_layout(region.spec, packed(region.shape, region.dtype)):
+        return region.view((batch * heads, *matrix))
+    return region.view((batch * heads, *matrix), (region.strides[1 if heads > 1 else 0], matrix[1], 1))
 
 
 class Arithmetic:
@@ -202,16 +209,21 @@ class Arithmetic:
         return out
 
     def matmul(self, a: Region, b: Region, flip: str = "") -> Region:
-        """Over the last two axes. `flip` names the operands to transpose: "a", "b" or both."""
+        """Over the last two axes. `flip` names the operands to transpose: "a", "b" or both.
+
+        An operand may be some of the rows of a larger region.
+        """
         count = math.prod(a.shape[:2])
         x, y = (
-            self._thick(region.reshape((count, *region.shape[2:]))).permute((0, 2, 1) if name in flip else (0, 1, 2))
+            self._thick(_matrices(region)).permute((0, 2, 1) if name in flip else (0, 1, 2))
             for name, region in (("a", a), ("b", b))
         )
         out = self.new((count, x.shape[1], y.shape[2]))
         for ((start, length),) in copying.tiles(self.recorder, (count, _MAX_MATRICES)):
             parts = {name: region.narrow(0, start, length) for name, region in (("a", x), ("b", y), ("out", out))}
-            record_graph(self.recorder, _matmul_graph(parts["a"].spec, parts["b"].spec), parts)
+            record_graph(
+                self.recorder, _matmul_graph(parts["a"].spec, parts["b"].spec), parts, allow_tf32=self.dtype != FLOAT64
+            )
         shape = (*a.shape[:2], a.shape[3 if "a" in flip else 2], b.shape[2 if "b" in flip else 3])
         return self.load(out.view(shape, (shape[1] * out.strides[0], *out.strides)))
 
@@ -226,6 +238,6 @@ class Arithmetic:
 
 
 def _matmul_graph(a: TensorSpec, b: TensorSpec) -> Graph:
-    graph = Graph(compute_dtype="float64")
-    graph.output("out", graph.matmul(graph.input("a", a), graph.input("b", b)), dtype="float64")
+    graph = Graph(compute_dtype=a.dtype)
+    graph.output("out", graph.matmul(graph.input("a", a), graph.input("b", b)), dtype=a.dtype)
     return graph

@@ -21,12 +21,11 @@ from cudnn_py._core.region import Region
 from cudnn_py.arrays.dtypes import FLOAT32, FLOAT64
 from cudnn_py.arrays.spec import byte_range, packed
 from cudnn_py.descriptors.dropout import BlankDropout
-from cudnn_py.ops.base.contract import Definition
+from cudnn_py.descriptors.op_tensor import OpTensorDescriptor, OpTensorMode
+from cudnn_py.descriptors.tensor import TensorDescriptor
 from cudnn_py.ops.common import casting
 from cudnn_py.ops.common.arithmetic import Arithmetic
 from cudnn_py.ops.common.attention_tiles import Tile, Tiling, Visibility, without_padding
-from cudnn_py.ops.linear.backends import ConvolutionBackend, MatmulBackend
-from cudnn_py.ops.linear.contraction import contract
 from cudnn_py.ops.softmax.calls import record_softmax
 
 _SMALL_MASK, _FEW_KEYS = 2**21, 32
@@ -63,12 +62,20 @@ class _Softmax(NamedTuple):
     """The tanh inside the soft cap."""
 
 
+class _Keys(NamedTuple):
+    """In the workspace, with the sums for their gradients where several tiles add to those."""
+
+    k: Region
+    v: Region
+    dk: Region | None = None
+    dv: Region | None = None
+
+
 @dataclass(frozen=True)
 class Attention:
     """The regions have any float type and strides, and `k` and `v` may have fewer heads than `q`.
 
-    `terms` broadcast to the scores. Each is a bias, which may hold -inf, or a boolean mask. Where `math` is in float32,
-    `options` says how it may multiply.
+    `terms` broadcast to the scores. Each is a bias, which may hold -inf, or a boolean mask.
     """
 
     math: Arithmetic
@@ -81,21 +88,8 @@ class Attention:
     softcap: float | None = None
     dropout: Randomness | None = None
     alibi_slopes: Region | None = None
-    options: Definition | None = None
     _limits: dict[tuple[int, ...], Region] = field(default_factory=dict)
     """The mask that many tiles share, by its outline."""
-
-    def _product(self, a: Region, b: Region, flip: str = "", makes_scores: bool = False) -> Region:
-        """As `Arithmetic.matmul`. The scores are never from TF32, since the exponential magnifies their errors."""
-        if (options := self.options) is None:
-            return self.math.matmul(a, b, flip)
-        a, b = (x.permute((0, 1, 3, 2)) if name in flip else x for name, x in (("a", a), ("b", b)))
-        out, backend = (
-            self.math.new((*a.shape[:3], b.shape[3])),
-            MatmulBackend if options.allow_tf32 and not makes_scores else ConvolutionBackend,
-        )
-        contract(self.math.recorder, backend(FLOAT32, options), a, b, out, names=("queries", "vectors", "values"))
-        return out
 
     @cached_property
     def _hidden(self) -> float:
@@ -108,22 +102,39 @@ class Attention:
         arrays, has_terms = 2 + bool(self.softcap) + 3 * bool(self.dropout), bool(self.terms or self.alibi_slopes)
         return Tiling(self.q, self.v, self.visibility, self.math.dtype.itemsize, arrays, has_terms)
 
-    def _tiles(self) -> Iterator[Tile]:
+    def _tiles(self, grads: Gradients | None = None) -> Iterator[tuple[Tile, _Keys | None]]:
+        """Those that see any keys. Where several use the same keys, and those fit, they come loaded."""
+        tiling, recorder = self._tiling, self.math.recorder
         self._limits.clear()
-        if edge := self._tiling.usual_edge():
+        if edge := tiling.usual_edge():
             self._limits[edge.outline] = self._limit(edge)
-        # Decisions are counted as they are handed out, so no tile may be left out.
-        return self._tiling.queries(self.math.recorder, every_pass=callable(self.dropout))
+        # Decisions are counted as they are handed out, so no group may be left out.
+        for group in tiling.groups(recorder, every_pass=callable(self.dropout)):
+            with recorder.scope():
+                held = self._load_keys(group, grads) if tiling.holds_keys else None
+                for tile in tiling.tiles(group):
+                    with recorder.scope():
+                        yield tile, held
+                if held and grads:
+                    for total, gradient in (held.dk, grads.k), (held.dv, grads.v):
+                        if total and gradient:
+                            self.math.store(total, group.of_keys(gradient))
+
+    def _load_keys(self, tile: Tile, grads: Gradients | None = None) -> _Keys:
+        math, lengths = self.math, self.visibility.kv_lengths
+        lengths = lengths and tile.of_scores(lengths)
+        k, v = (without_padding(math, math.load(tile.of_keys(x)), lengths, tile.keys[0]) for x in (self.k, self.v))
+        if not grads:
+            return _Keys(k, v)
+        return _Keys(k, v, grads.k and math.zeros(k.shape), grads.v and math.zeros(v.shape))
+
+    def _keys(self, tile: Tile, held: _Keys | None) -> _Keys:
+        return _Keys(*(x and x.narrow(2, *tile.keys) for x in held)) if held else self._load_keys(tile)  # type: ignore[arg-type]
 
     def _of_queries(self, tile: Tile, x: Region) -> Region:
         lengths = self.visibility.q_lengths
         rows = self.math.load(tile.of_queries(x))
         return without_padding(self.math, rows, lengths and tile.of_scores(lengths), tile.rows[0])
-
-    def _of_keys(self, tile: Tile, x: Region) -> Region:
-        lengths = self.visibility.kv_lengths
-        rows = self.math.load(tile.of_keys(x))
-        return without_padding(self.math, rows, lengths and tile.of_scores(lengths), tile.keys[0])
 
     def _add_terms(self, tile: Tile, scores: Region) -> None:
         math, recorder = self.math, self.math.recorder
@@ -146,14 +157,14 @@ class Attention:
         return math.combine("max", limit, self._hidden, (-self._hidden, 1), limit)
 
     def _hide(self, tile: Tile, scores: Region) -> None:
-        """Give the lowest score to the keys that a row does not see."""
-        math, recorder, seen = self.math, self.math.recorder, self.visibility
-        for keys in seen.edges(tile):
+        """Give the lowest score to the keys that a row does not see, even in place of NaN.
+
+        A visible NaN becomes infinity, which the softmax turns back into NaN.
+        """
+        for keys in self.visibility.edges(tile):
             edge, part = tile._replace(keys=keys), scores.narrow(3, keys[0] - tile.keys[0], keys[1])
-            with recorder.scope(), staging.writable(recorder, part, packed(part.shape, part.dtype), True) as dense:
-                limit = self._limits.get(edge.outline) or self._limit(edge)
-                may_be_nan = self.terms or seen.is_banded or seen.ranges or seen.q_lengths  # padded keys are zeros
-                math.combine("min", math.select(dense, limit) if may_be_nan else dense, limit, out=dense)
+            with self.math.recorder.scope():
+                _update(self.math, "min", part, self._limits.get(edge.outline) or self._limit(edge))
 
     def _largest(self, tile: Tile, x: Region) -> Region:
         """Of each row of scores, or of their log-softmax, among enough keys to hold a visible one if there is any.
@@ -167,9 +178,8 @@ class Attention:
             x = math.load(x.narrow(3, first - tile.keys[0], min(_FEW_KEYS, sum(tile.keys) - first)))
         rows, run = (*x.shape[:3], 1), gcd(x.shape[3], _FEW_KEYS)
         if _FEW_KEYS // 4 <= run < x.shape[3]:
-            x = math.reduce("max", x.view((1, 1, x.size // run, run)), (1, 1, x.size // run, 1)).view(
-                (*rows[:3], x.shape[3] // run)
-            )
+            runs = x.view((1, 1, x.size // run, run))
+            x = math.reduce("max", runs, (*runs.shape[:3], 1)).view((*rows[:3], x.shape[3] // run))
         return math.reduce("max", x, rows) if x.shape != rows else math.combine("mul", x, 1)
 
     def _softmax(self, tile: Tile, q: Region, k: Region, with_lse: bool) -> _Softmax:
@@ -180,7 +190,7 @@ class Attention:
         lse, seen, capped = (math.new(shape) if is_wanted else None for shape, is_wanted in wanted)
         with recorder.scope():
             scaled = math.combine("mul", q, self.scale / (self.softcap or 1))
-            scores = self._product(_grouped(scaled, k), k, "b", makes_scores=True).view(weights.shape)
+            scores = math.matmul(_grouped(scaled, k), k, "b").view(weights.shape)
             if self.softcap:
                 math.combine("mul", math.apply("tanh", scores, out=capped), self.softcap, out=scores)
             self._add_terms(tile, scores)
@@ -197,12 +207,12 @@ class Attention:
             record_softmax(recorder, [scores], weights, log=False)
         return _Softmax(weights, lse, seen, capped)
 
-    def _attend(self, tile: Tile, q: Region, with_lse: bool) -> tuple[Region, Region | None]:
-        math, k = self.math, self._of_keys(tile, self.k)
+    def _attend(self, tile: Tile, q: Region, held: _Keys | None, with_lse: bool) -> tuple[Region, Region | None]:
+        math, (k, v, _, _) = self.math, self._keys(tile, held)
         weights, lse, seen, _ = self._softmax(tile, q, k, with_lse)
         if self.dropout:
             math.combine("mul", weights, _factors(math, self.dropout, weights.shape), out=weights)
-        y = self._product(_grouped(weights, k), self._of_keys(tile, self.v)).view((*q.shape[:3], self.v.shape[3]))
+        y = math.matmul(_grouped(weights, k), v).view((*q.shape[:3], v.shape[3]))
         return math.combine("mul", y, seen, out=y) if seen else y, lse
 
     def _merged(self, blocks: list[Tile], q: Region) -> tuple[Region, Region]:
@@ -211,7 +221,7 @@ class Attention:
         y, lse = math.zeros((*rows, self.v.shape[3])), math.new((*rows, 1))
         for block in blocks:
             with math.recorder.scope():
-                part, own = self._attend(block, q, True)
+                part, own = self._attend(block, q, None, True)
                 assert own
                 if block is not blocks[0]:
                     pairs, shares = math.new((*rows, 2)), math.new((*rows, 2))
@@ -231,11 +241,9 @@ class Attention:
         They must start as 0 and -inf, which the rows that see no key may keep.
         """
         math = self.math
-        for tile in self._tiles():
-            if not (blocks := self._tiling.blocks(tile)):
-                continue
-            q = self._of_queries(tile, self.q)
-            found, total = self._merged(blocks, q) if blocks[1:] else self._attend(tile, q, bool(lse))
+        for tile, held in self._tiles():
+            q, blocks = self._of_queries(tile, self.q), self._tiling.blocks(tile)
+            found, total = self._merged(blocks, q) if blocks[1:] else self._attend(tile, q, held, bool(lse))
             math.store(found, tile.of_queries(y))
             if lse and total:  # the lowest number overflows to -inf here, and the others lose nothing
                 shortfall = math.combine("min", math.combine("add", total, -self._hidden * (1 - 2**-20)), 0)
@@ -243,7 +251,7 @@ class Attention:
 
     def backward(self, dy: Region, y: Region, lse: Region, grads: Gradients) -> None:
         """Write the gradients, which must start as zeros. `y` and `lse` may cover more keys than these."""
-        math, recorder, adds = self.math, self.math.recorder, self._tiling.splits_queries
+        math, recorder, adds = self.math, self.math.recorder, self._tiling.adds_to_gradients
         with ExitStack() as stack:
 
             def summed(x: Region | None) -> Region | None:
@@ -254,38 +262,38 @@ class Attention:
 
             dk, dv = (summed(x) if adds else x for x in (grads.k, grads.v))
             grads = Gradients(grads.q, dk, dv, summed(grads.bias))
-            for tile in self._tiles():
-                if not (blocks := self._tiling.blocks(tile)):
-                    continue
+            for tile, held in self._tiles(grads):
                 q, given = self._of_queries(tile, self.q), self._of_queries(tile, dy)
-                dq, dots = math.zeros(q.shape), math.new((*q.shape[:3], 1))
-                with recorder.scope():
-                    products = math.combine("mul", given, self._of_queries(tile, y))
-                    math.store(math.reduce("add", products, dots.shape), dots)
+                products = math.combine("mul", given, self._of_queries(tile, y))
+                dots, blocks = math.reduce("add", products, (*q.shape[:3], 1)), self._tiling.blocks(tile)
+                total = grads.q and blocks[1:] and math.zeros(q.shape)
                 for block in blocks:
                     with recorder.scope():
-                        self._backward(block, q, given, dots, block.of_queries(lse), grads._replace(q=grads.q and dq))
-                if grads.q:
-                    math.store(math.scale(dq, self.scale), tile.of_queries(grads.q))
+                        dq = self._backward(block, q, self._keys(block, held), given, dots, lse, grads)
+                        if dq and total:
+                            dq = math.combine("add", total, dq, out=total)
+                        if dq and grads.q and block is blocks[-1]:
+                            math.store(math.scale(dq, self.scale), tile.of_queries(grads.q))
 
-    def _backward(self, tile: Tile, q: Region, dy: Region, dots: Region, lse: Region, grads: Gradients) -> None:
-        """Add one block's share. `grads.q` is the tile's own, and lacks the scale."""
-        math, scope = self.math, self.math.recorder.scope
-        k, v = self._of_keys(tile, self.k), self._of_keys(tile, self.v)
+    def _backward(
+        self, tile: Tile, q: Region, keys: _Keys, dy: Region, dots: Region, lse: Region, grads: Gradients
+    ) -> Region | None:
+        """Add one block's share to the gradients, and return its share of that of `q`, without the scale."""
+        math, scope, (k, v, dk, dv), lse = self.math, self.math.recorder.scope, keys, tile.of_queries(lse)
         probabilities, own, seen, capped = self._softmax(tile, q, k, True)
         assert own
         # These keys' share of the whole. Rounding both sides alike makes it exactly 1 when there are no others.
         share = math.exp(math.combine("add", math.rounded(own, lse.dtype), math.load(lse), (1, -1)))
         share = math.select(share, seen) if seen else share
         dy, weights = _grouped(math.combine("mul", dy, share), k), probabilities
-        dscores = self._product(dy, v, "b").view(weights.shape)
+        dscores = math.matmul(dy, v, "b").view(weights.shape)
         if self.dropout:
             keep = _factors(math, self.dropout, weights.shape)
             math.combine("mul", dscores, keep, out=dscores)
             weights = math.combine("mul", keep, probabilities, out=keep)
         if grads.v:
             with scope():
-                self._deliver(self._product(_grouped(weights, k), dy, "a"), tile.of_keys(grads.v))
+                self._deliver(math.matmul(_grouped(weights, k), dy, "a"), 1, dv, tile.of_keys(grads.v))
         math.combine("add", dscores, math.combine("mul", dots, share), (1, -1), dscores)
         math.combine("mul", dscores, probabilities, out=dscores)
         if dbias := grads.bias and tile.of_scores(grads.bias):
@@ -294,18 +302,28 @@ class Attention:
         if capped:
             slope = math.combine("add", math.combine("mul", capped, capped, out=capped), 1, (-1, 1), capped)
             math.combine("mul", dscores, slope, out=dscores)
-        if grads.q:
-            with scope():
-                math.combine("add", grads.q, self._product(_grouped(dscores, k), k).view(q.shape), out=grads.q)
         if grads.k:
-            dk = self._product(_grouped(dscores, k), _grouped(q, k), "a")
-            self._deliver(math.scale(dk, self.scale), tile.of_keys(grads.k))
+            with scope():
+                part = math.matmul(_grouped(dscores, k), _grouped(q, k), "a")
+                self._deliver(part, self.scale, dk, tile.of_keys(grads.k))
+        return grads.q and math.matmul(_grouped(dscores, k), k).view(q.shape)
 
-    def _deliver(self, part: Region, gradient: Region) -> None:
-        """Add to the gradient of some keys. Two copies are faster than cuDNN's one that adds around gaps."""
-        if self._tiling.splits_queries:
-            self.math.combine("add", part, self.math.load(gradient), out=part)
-        self.math.store(part, gradient)
+    def _deliver(self, part: Region, factor: float, total: Region | None, gradient: Region) -> None:
+        """Add `factor * part` to the sum for some keys' gradient or, without one, to the gradient itself."""
+        math = self.math
+        if total:
+            _update(math, "add", total, part, factor)
+        elif self._tiling.adds_to_gradients:  # two copies are faster than cuDNN's one that adds around gaps
+            math.store(math.combine("add", part, math.load(gradient), (factor, 1), part), gradient)
+        else:
+            math.store(part if factor == 1 else math.scale(part, factor), gradient)
+
+
+def _update(math: Arithmetic, mode: OpTensorMode, x: Region, other: Region, factor: float = 1) -> None:
+    """`x = mode(x, factor * other)`, where `x` may have gaps, and "min" ignores NaN."""
+    target, operand = ((TensorDescriptor(own.shape, own.dtype, own.strides), own) for own in (x, other))
+    operator = OpTensorDescriptor(mode, x.dtype, propagate_nan=False)
+    operator.forward(math.recorder, target, operand, target, beta=factor)
 
 
 def _as_bias(math: Arithmetic, term: Region) -> Region:

@@ -15,7 +15,7 @@ from cudnn_py.errors import NotSupportedError
 from cudnn_py.ops.common.arithmetic import Arithmetic
 
 _TILE_BYTES = 208 * 2**20  # which leaves room for the products' own workspace, within 256 MiB
-_PER_QUERY, _PER_KEY = 8, 5  # the vectors that backward holds at once
+_PER_QUERY, _PER_KEY = 8, 7  # the vectors that backward holds at once
 _NUMBERS_PER_QUERY = 24
 _FEWEST_ROWS = 128  # lower bands of rows skip more of a causal mask, but each is more launches
 
@@ -90,15 +90,16 @@ class Visibility(NamedTuple):
         return max(start, 0), min(stop, self.keys)
 
     def reach(self, rows: Span) -> Span:
-        """The keys that any of these rows may see."""
+        """The keys that any of these rows may see, from an aligned start."""
         start, stop = self._band(rows[0], sum(rows) - 1)
-        return start, max(stop - start, 0)
+        return _aligned(start), stop - _aligned(start) if stop > start else 0
 
     def edges(self, tile: Tile) -> list[Span]:
-        """The tile's keys that may be hidden from some of its rows."""
+        """The tile's keys that may be hidden from some of its rows, from aligned starts."""
         first, end = tile.keys[0], sum(tile.keys)
         start, stop = self._band(sum(tile.rows) - 1, tile.rows[0])
-        if not self.is_fixed or max(start, first) >= min(stop, end):
+        stop = first + _aligned(stop - first) if stop < end else end
+        if not self.is_fixed or max(start, first) >= stop:
             return [tile.keys]
         return [(a, b - a) for a, b in ((first, start), (stop, end)) if a < b]
 
@@ -148,6 +149,11 @@ class Visibility(NamedTuple):
         return margin
 
 
+def _aligned(key: int) -> int:
+    """Round down to where float32 scores and vectors start on 16 bytes."""
+    return key // 4 * 4
+
+
 def _indices(math: Arithmetic, span: Span, axis: int) -> Region:
     return math.constant(range(span[0], sum(span)), [span[1] if own == axis else 1 for own in range(4)])
 
@@ -185,36 +191,44 @@ class Tiling:
         require_few_scores(group * steps * keys)
         budget, width = _TILE_BYTES // itemsize, max(size, v_size)
         rows = min(steps, max(_FEWEST_ROWS, min(steps // 4, 512), steps // 8)) if seen.is_banded else steps
-        keys = max(1, *(seen.reach(span)[1] for span in copying.pieces(steps, rows)))
-        self._most_keys = keys = _even_share(keys, budget // (3 * _PER_KEY * width))
+        self._used_keys, room = sum(seen.reach((0, steps))), budget // (3 * _PER_KEY * width)
+        keys = max(1, *(seen.reach(span)[1] for span in copying.pieces(steps, rows))) + 3 * seen.is_banded
+        self._most_keys = keys = _even_share(min(keys, seen.keys), room)
+        is_near = self._used_keys <= min(room, 4 * keys)  # or else a narrow window would load far too many at once
 
-        # An edge has up to as many keys as rows. Masking it takes three arrays for each head, and for each sequence
-        # the mask itself, which is made in float64.
+        # An edge has up to as many keys as rows. Each sequence has a mask for it, which is made in float64.
         edge = keys if not seen.is_fixed else min(keys, rows) if seen.is_banded else 0
-        per_key, mask = _PER_KEY * width * keys, (1 + 16 // itemsize) * edge
-        per_row = _PER_QUERY * width + _NUMBERS_PER_QUERY + arrays * keys + max(2 * has_terms * keys, 3 * edge)
+        per_key, mask = _PER_KEY * width * max(keys, is_near * self._used_keys), (1 + 16 // itemsize) * edge
+        per_row = _PER_QUERY * width + _NUMBERS_PER_QUERY + arrays * keys + 2 * has_terms * keys
         rows = _even_share(steps, min(rows, (budget - per_key) // (per_row + mask)))
         per_sequence = mask * rows
         members = _even_share(group, (budget - per_key - per_sequence) // (per_row * rows))
         per_head = per_key + per_row * rows * group
         some_heads = _even_share(kv_heads, (budget - per_sequence) // per_head)
         self._most = _even_share(batch, budget // (per_head * kv_heads + per_sequence)), some_heads, members, rows
-        self.splits_queries = members < group or rows < steps
-        """Whether several tiles add to the gradient of one key."""
+        shares_keys = members < group or rows < steps
+        self.holds_keys = shares_keys and is_near and self._used_keys > 0
+        """Whether a group's keys are loaded once for all its tiles."""
+        self.adds_to_gradients = shares_keys and not self.holds_keys
+        """Whether several tiles each write to the gradient of one key."""
+        if self.holds_keys:
+            self._most_keys = self._used_keys
 
-    def queries(self, recorder: Recorder, every_pass: bool) -> Iterator[Tile]:
-        """Tiles that hold each query once, with all the keys that it may see. Each has a scope of its own.
+    def groups(self, recorder: Recorder, every_pass: bool) -> Iterator[Tile]:
+        """Some sequences' heads of `k`, with all their queries.
 
-        With `every_pass`, the recorder may not work out the calls of some tiles from those of others.
+        With `every_pass`, the recorder may not work out the calls of some groups from those of others.
         """
-        axes, group = list(zip(self._extents, self._most, strict=True)), self._extents[2]
-        pieces = [list(copying.pieces(*axis)) for axis in axes[0 if every_pass else 2 :]]
-        for outer in [()] if every_pass else copying.tiles(recorder, *axes[:2]):
-            for inner in product(*pieces):
-                batch, kv_heads, members, rows = *outer, *inner
-                heads = kv_heads[0] * group + members[0], kv_heads[1] * members[1]
-                with recorder.scope():
-                    yield Tile(batch, kv_heads, heads, rows, self._seen.reach(rows))
+        axes, (_, _, members, steps) = list(zip(self._extents, self._most, strict=True))[:2], self._extents
+        spans = product(*(copying.pieces(*axis) for axis in axes)) if every_pass else copying.tiles(recorder, *axes)
+        for batch, (first, count) in spans:
+            yield Tile(batch, (first, count), (first * members, count * members), (0, steps), (0, self._used_keys))
+
+    def tiles(self, group: Tile) -> Iterator[Tile]:
+        """Cut a group's queries, and give each part the keys that it may see. Parts that see none are left out."""
+        for (first, count), rows in product(*map(copying.pieces, self._extents[2:], self._most[2:])):
+            if (keys := self._seen.reach(rows))[1]:
+                yield group._replace(heads=(group.heads[0] + first, group.kv_heads[1] * count), rows=rows, keys=keys)
 
     def usual_edge(self) -> Tile | None:
         """The edge whose outline comes most often, if the mask depends on nothing else."""
@@ -229,7 +243,7 @@ class Tiling:
     def blocks(self, tile: Tile) -> list[Tile]:
         """Cut a tile's keys into blocks that fit."""
         first, count = tile.keys
-        cut = copying.pieces(count, self._most_keys)
+        cut = copying.pieces(count, self._most_keys if count <= self._most_keys else max(_aligned(self._most_keys), 4))
         return [tile._replace(keys=(first + start, length)) for start, length in cut]
 
 

@@ -189,7 +189,12 @@ class Fused(Route):
             staging.clear(recorder, *grads)
             return
         limits.require_backward(self._settings, inputs, grads.bias is not None, recorder.compute_capability)
-        if not padding.applies(recorder) or inputs.q.dtype.name in FP8:  # whose backward takes no lengths
+        if inputs.q.dtype.name in FP8:  # its backward takes no lengths, and so no dynamic sizes
+            route = Fused(limits.simplified(self._settings, inputs), None)
+            with fp8.whole_queries(recorder, inputs.q, dy, y, saved.lse, grads.q) as (q, dy, y, lse, dq):
+                route._backward(recorder, inputs._replace(q=q), dy, y, lse, grads._replace(q=dq))
+            return
+        if not padding.applies(recorder):
             self._backward(recorder, inputs, dy, y, saved.lse, grads, dots)
             return
         with padding.Padding(recorder, self._settings, inputs, backward=True) as padded:

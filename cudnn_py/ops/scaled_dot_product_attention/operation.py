@@ -18,6 +18,7 @@ from cudnn_py.ops.base.operation import Operation
 from cudnn_py.ops.common.options import check_causal, check_window
 from cudnn_py.ops.scaled_dot_product_attention import checks, decoding, one_query_each, sinks
 from cudnn_py.ops.scaled_dot_product_attention.arguments import (
+    FP8,
     AttentionGrads,
     AttentionGradsWithSinks,
     AttentionInputs,
@@ -25,14 +26,13 @@ from cudnn_py.ops.scaled_dot_product_attention.arguments import (
     AttentionSaved,
     Extents,
     Settings,
-    has_offsets,
     memory_order,
 )
 from cudnn_py.ops.scaled_dot_product_attention.fused import Fused
 from cudnn_py.ops.scaled_dot_product_attention.unfused import Unfused
 from cudnn_py.runtime.handle import Handle
 
-_WORTH_FLOAT32 = 2**22  # scores
+_WORTH_TF32 = 2**22  # scores
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -222,18 +222,18 @@ class ScaledDotProductAttention(Operation):
         *fused, unfused = routes
         return [*(one_query_each.OneQueryEach(route, fused[-1]) for route in fused), unfused]
 
-    def _gains_from_float32(self, inputs: AttentionInputs) -> bool:
-        """It takes longer to plan than float64, which a small call or each sequence of a ragged one would not repay."""
-        if inputs.q.dtype != FLOAT32 or self.dropout or has_offsets(inputs):
+    def _gains_from_tf32(self, inputs: AttentionInputs) -> bool:
+        """A small call's time goes to its launches. With dropout, all passes must have the same tiles."""
+        if not self.allow_tf32 or inputs.q.dtype != FLOAT32 or self.dropout:
             return False
         batch, heads, _, steps, keys = Extents.of(inputs)
-        return bool(batch * heads * steps * keys >= _WORTH_FLOAT32)
+        return bool(batch * heads * steps * keys >= _WORTH_TF32)
 
     def _routes_without_sinks(self, settings: Settings, inputs: AttentionInputs) -> Sequence[Route]:
         unfused = Unfused(settings)
         if inputs.q.dtype.itemsize > 2:
-            return [Unfused(settings, self), unfused] if self._gains_from_float32(inputs) else [unfused]
+            return [Unfused(settings, FLOAT32), unfused] if self._gains_from_tf32(inputs) else [unfused]
         if self.dropout:  # the two routes draw different masks, so each must run its own backward
             return [Fused(settings, None), unfused, Fused(settings, None, last_resort=True)]
-        routes = [Fused(settings, unfused), unfused]
+        routes = [Fused(settings, None if inputs.q.dtype.name in FP8 else unfused), unfused]
         return [decoding.Decoding(settings, unfused), *routes] if decoding.applies(inputs) else routes

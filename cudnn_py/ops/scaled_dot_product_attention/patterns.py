@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from cudnn_py import loader
-from cudnn_py.arrays.spec import TensorSpec
+from cudnn_py.arrays.spec import TensorSpec, packed_strides
 from cudnn_py.graph.builder import Graph
 from cudnn_py.graph.core import GraphTensor
 from cudnn_py.ops.scaled_dot_product_attention.arguments import FP8, Settings
@@ -211,7 +211,10 @@ class Pattern:
 
     def fp8_backward(self) -> Graph:
         g, k, dy, steps, keys = self.graph, self._input("k"), self._input("dy"), self._q_lengths, self._kv_lengths
-        dots = self._descaled(g.reduce("add", g.pointwise("mul", dy, self._input("y")), [3]), "dy", "y")
+        rows = packed_strides((*dy.shape[:3], 1))  # the kernels that write and read these agree in no other order
+        dots = g.reduce("add", g.pointwise("mul", dy, self._input("y")), [3], strides=rows)
+        for name in ("dy_descale", "y_descale"):
+            dots = g.pointwise("mul", dots, self._input(name), strides=rows)
         weights = g.pointwise("exp", g.pointwise("sub", self._masked(self._scores(k)[0]), self._input("lse")))
         rounded = self._times(weights, "weights_scale", self._q.dtype)
         self._fp8_gradient("dv", self._kv_gradient("dv", rounded, dy), "weights", "dy")

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from cudnn_py._core.copies import copying, staging
 from cudnn_py._core.recorder import Recorder
 from cudnn_py._core.region import Region
-from cudnn_py.arrays.dtypes import FLOAT32, FLOAT64
+from cudnn_py.arrays.dtypes import FLOAT64, DType
 from cudnn_py.arrays.spec import packed
 from cudnn_py.errors import NotSupportedError
-from cudnn_py.ops.base.contract import Definition, Route
+from cudnn_py.ops.base.contract import Route
 from cudnn_py.ops.common import casting, seeding
 from cudnn_py.ops.common.arithmetic import Arithmetic
 from cudnn_py.ops.common.attention import Attention, Gradients, Randomness
@@ -52,8 +52,8 @@ class Unfused(Route):
     """A ragged batch is taken one sequence at a time."""
 
     settings: Settings
-    in_float32: Definition | None = None
-    """The operation's options, if it is to compute in float32 rather than in float64."""
+    dtype: DType = FLOAT64
+    """What it computes in. With float32, the products round to TF32."""
     name = "unfused"
     is_last_resort = is_slow = True
 
@@ -63,7 +63,7 @@ class Unfused(Route):
         for name in ("q_offsets", "kv_offsets", "page_table"):
             if isinstance(getattr(inputs, name), Region):
                 raise NotSupportedError(f"{name} is a device array, but without fusion it is needed on the host")
-        math, batch = Arithmetic(recorder, FLOAT32 if self.in_float32 else FLOAT64), Extents.of(inputs).batch
+        math, batch = Arithmetic(recorder, self.dtype), Extents.of(inputs).batch
         if not recorder.allow_copy:  # this refuses a whole array that needs a copy. A tile of one may get it
             for x in filter(None, (inputs.q, inputs.k, inputs.v, inputs.bias and inputs.bias.without_repeats())):
                 math.load(x)
@@ -86,7 +86,7 @@ class Unfused(Route):
                 options, (steps, count, _) = self.settings, (operator.index(x.shape[2]) for x in given)
                 q_lengths, kv_lengths = (_lengths(recorder, x, entries) for x in (inputs.q_lengths, inputs.kv_lengths))
                 seen = Visibility(steps, count, q_lengths, kv_lengths, options.causal, options.window)
-                more = options.softcap, dropout, slopes, self.in_float32
+                more = options.softcap, dropout, slopes
                 yield Attention(math, given[0], given[1], given[2], options.scale, seen, terms, *more), queries, keys
 
     def _generator(self, recorder: Recorder, inputs: AttentionInputs) -> Randomness | None:

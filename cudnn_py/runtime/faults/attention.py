@@ -98,6 +98,21 @@ def _(lab: Lab) -> None:
 
 
 @row(
+    name="sdpa-fp8-last-queries",
+    condition="FP8 attention backward on a number of queries that is no multiple of 16",
+    effect="half of the last queries' gradient is zeros",
+    route="ScaledDotProductAttention adds queries of zeros, up to a multiple of 64",
+    capabilities=((9, 0), (9, 0)),
+)
+def _(lab: Lab) -> None:
+    case = lab.attention("float8_e4m3fn", steps=8, keys=16, size=128)
+    inputs = case.upload()
+    y, saved = case.op.forward(**inputs)
+    dq = case.op.backward(case.upload_dy(), **inputs, y=y, saved=saved).q.numpy()
+    lab.expect((dq != 0).mean() > 0.75, f"{(dq == 0).mean():.0%} of the gradient of q is zeros")
+
+
+@row(
     name="sdpa-idle-query",
     condition="fused attention with one query for each sequence, and a length of 0 among q_lengths",
     effect="that query attends to its keys as if it were real",

@@ -74,6 +74,9 @@ def check_backward(
     grads = op.backward(put(dy, layout), *inputs, y=y, saved=saved, out=out, **keywords)
     for found, wanted, scale in zip(grads, expected, scales.values(), strict=False):
         assert found.spec.dtype == dtype and reference.relative_error(host(found), wanted * scale) < tolerance
+        # A fault in a few steps would pass for rounding. Steps with a small gradient are mostly that.
+        errors, norms = (np.linalg.norm(x, axis=(0, 1, 3)) for x in (host(found) - wanted * scale, wanted * scale))
+        assert (errors < 2 * tolerance * np.maximum(norms, np.median(norms[norms > 0])))[2:].all()
 
 
 BACKWARD = {
@@ -90,6 +93,8 @@ BACKWARD = {
     "partial tiles, causal, grouped": {"steps": 77, "keys": 77, "causal": True, "kv_heads": 2},
     "one query": {"steps": 1},
     "long": {"steps": 128, "keys": 4096},
+    "bshd, causal": {"layout": "bshd", "causal": True, "steps": 200, "keys": 200},
+    "few keys": {"keys": 9},
     "bshd": {"layout": "bshd", "scale": 0.05},
     "tiny dy": {"shift": -30},
     "huge dy": {"shift": 30},

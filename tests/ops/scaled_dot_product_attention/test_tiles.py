@@ -1,7 +1,5 @@
 """The unfused route's tiles: their workspace, and the values where a call has many."""
 
-from itertools import product
-
 import numpy as np
 import pytest
 
@@ -85,21 +83,22 @@ def test_nan_in_a_later_key_does_not_reach_earlier_queries():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("name", "allow_tf32"), [*product(FORMS, [False]), *product(FORMS[::3], [True])])
-def test_each_option_in_float32(monkeypatch, name, allow_tf32):
-    """TF32 has the digits of float16."""
-    monkeypatch.setattr(operation, "_WORTH_FLOAT32", 0)
-    case = DotProductCase("float32", allow_tf32=allow_tf32, **OPTIONS[name])
-    case.dtype = "float16" if allow_tf32 else "float32"
+@pytest.mark.parametrize("name", FORMS[::2])
+def test_tf32_has_the_accuracy_of_float16(monkeypatch, name):
+    monkeypatch.setattr(operation, "_WORTH_TF32", 0)
+    monkeypatch.setattr(attention_tiles, "_FEWEST_ROWS", 16)
+    case = DotProductCase("float32", allow_tf32=True, **OPTIONS[name])
+    case.dtype = "float16"
     case.check()
-    assert bool(case.op.plan(**case.upload())._route.in_float32) != ("ragged" in name)
+    assert case.op.plan(**case.upload())._route.dtype == "float32"
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["bottom right, more queries", "window", "bias and lengths"])
-def test_float32_in_small_tiles(monkeypatch, small_tiles, name):
-    monkeypatch.setattr(operation, "_WORTH_FLOAT32", 0)
-    DotProductCase("float32", **OPTIONS[name]).check()
+@pytest.mark.parametrize("name", FORMS)
+def test_each_option_where_bands_of_rows_share_their_keys(monkeypatch, name):
+    monkeypatch.setattr(attention_tiles, "_FEWEST_ROWS", 7)
+    monkeypatch.setattr(attention_tiles, "_TILE_BYTES", 2**19 if "causal" in OPTIONS[name] else 2**18)
+    DotProductCase("float32", **OPTIONS[name] | {"size": 15}).check("packed" if "ragged" in name else "bshd")
 
 
 @pytest.mark.gpu
