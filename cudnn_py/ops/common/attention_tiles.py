@@ -17,7 +17,7 @@ from cudnn_py.ops.common.arithmetic import Arithmetic
 _TILE_BYTES = 208 * 2**20  # which leaves room for the products' own workspace, within 256 MiB
 _PER_QUERY, _PER_KEY = 8, 7  # the vectors that backward holds at once
 _NUMBERS_PER_QUERY = 24
-_FEWEST_ROWS = 128  # lower bands of rows skip more of a causal mask, but each is more launches
+_FEWEST_ROWS = 256  # lower bands of rows skip more of a causal mask, but each is more launches
 
 Span = tuple[int, int]
 """A start and a count."""

@@ -102,6 +102,8 @@ def _(lab: Lab) -> None:
     condition="FP8 attention backward on a number of queries that is no multiple of 16",
     effect="half of the last queries' gradient is zeros",
     route="ScaledDotProductAttention adds queries of zeros, up to a multiple of 64",
+    evidence="measured on an H200 with 9.19.0; 9.27.0 is free of it",
+    versions=((9,), (9, 26)),
     capabilities=((9, 0), (9, 0)),
 )
 def _(lab: Lab) -> None:

@@ -36,7 +36,11 @@ def test_each_option(name):
             plan.plan_backward()
         case.has_backward = False
     elif case.has_backward:
-        assert (plan.plan_backward().route == "unfused") is bool(case.op.softcap or "q_offsets" in case.values)
+        has_diagonals = (
+            "alibi_slopes" in case.arrays and case.op.causal == "bottom_right" and "kv_lengths" in case.values
+        )
+        is_unfused = case.op.softcap or "q_offsets" in case.values or has_diagonals
+        assert (plan.plan_backward().route == "unfused") is bool(is_unfused)
     case.check()
 
 

@@ -75,7 +75,7 @@ def check_backward(
     for found, wanted, scale in zip(grads, expected, scales.values(), strict=False):
         assert found.spec.dtype == dtype and reference.relative_error(host(found), wanted * scale) < tolerance
         # A fault in a few steps would pass for rounding. Steps with a small gradient are mostly that.
-        errors, norms = (np.linalg.norm(x, axis=(0, 1, 3)) for x in (host(found) - wanted * scale, wanted * scale))
+        errors, norms = (np.square(x).sum((0, 1, 3)) ** 0.5 for x in (host(found) - wanted * scale, wanted * scale))
         assert (errors < 2 * tolerance * np.maximum(norms, np.median(norms[norms > 0])))[2:].all()
 
 
