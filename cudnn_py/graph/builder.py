@@ -17,8 +17,10 @@ from cudnn_py.graph.core import named_errors
 from cudnn_py.graph.device import DeviceDescription, as_descriptor, total_memory
 from cudnn_py.graph.engines import Engine, Filters
 from cudnn_py.graph.nodes.attention import AttentionNodes
+from cudnn_py.graph.nodes.attention_parts import AttentionPartNodes
+from cudnn_py.graph.nodes.batch_statistics import BatchStatisticsNodes
 from cudnn_py.graph.nodes.convolution import ConvolutionNodes
-from cudnn_py.graph.nodes.norm import NormNodes
+from cudnn_py.graph.nodes.grouped_matmul import GroupedMatmulNodes
 from cudnn_py.graph.nodes.resample import ResampleNodes
 from cudnn_py.graph.nodes.rng import RngNodes
 from cudnn_py.graph.plan import GraphPlan
@@ -27,7 +29,15 @@ from cudnn_py.runtime import cuda
 from cudnn_py.runtime.thread_state import default_handle
 
 
-class Graph(AttentionNodes, ConvolutionNodes, NormNodes, ResampleNodes, RngNodes):
+class Graph(
+    AttentionNodes,
+    AttentionPartNodes,
+    BatchStatisticsNodes,
+    ConvolutionNodes,
+    GroupedMatmulNodes,
+    ResampleNodes,
+    RngNodes,
+):
     """Describes operations for one of cuDNN's engines to run together. Adding nodes needs neither cuDNN nor a GPU.
 
     A node's result is virtual, so it stays inside the kernel, until `output` names it. Its type is the one that the

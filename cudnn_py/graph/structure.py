@@ -35,7 +35,12 @@ class Inner(NamedTuple):
     settings: tuple[Setting, ...]
 
 
-Ports = tuple[tuple[str, int], ...]  # attributes, each with the position of its tensor
+Ports = tuple[tuple[str, int], ...]
+"""Attributes, each with the position of its tensor. One that takes a list comes as "name.0", "name.1" and so on."""
+PRODUCTS = ("matmul", "convolution", "moe_grouped_matmul")
+"""How the kinds of node begin that multiply their first two operands on tensor cores."""
+REDUCTIONS = ("reduction", "gen_stats", "bn_bwd_weights")
+"""The kinds of node whose results an engine combines from many threads, in no fixed order."""
 
 
 class Node(NamedTuple):
@@ -55,7 +60,7 @@ class Node(NamedTuple):
 
     def option(self, ending: str, default: Any = None) -> Any:
         """Get the value of the option whose attribute has this ending."""
-        options = self.inner.settings if self.inner else ()
+        options = self.inner.settings if self.inner else self.settings
         return next((option.value for option in options if option.attribute.endswith(f"_{ending}")), default)
 
 
@@ -67,8 +72,8 @@ class Structure(NamedTuple):
 
     @property
     def is_attention(self) -> bool:
-        """Whether the graph has several matmuls, which only the fused attention engines take."""
-        return len(self.of_kind("matmul")) > 1
+        """Whether the graph has several matmuls or an `sdpa` node, which only the fused attention engines take."""
+        return len(self.of_kind("matmul")) > 1 or bool(self.of_kind("sdpa"))
 
     @property
     def kind(self) -> str:
@@ -77,8 +82,9 @@ class Structure(NamedTuple):
         cuDNN numbers its engines separately for each.
         """
         if self.is_attention:
-            return "attention forward" if len(self.of_kind("matmul")) == 2 else "attention backward"
-        main = next((node for node in self.nodes if node.kind not in ("pointwise", "reduction")), self.nodes[0])
+            return "attention forward" if len(self.of_kind("matmul")) <= 2 else "attention backward"
+        others = (node for node in self.nodes if node.kind not in ("pointwise", "reduction"))
+        main = (*self.of_kind(*PRODUCTS), *others, self.nodes[0])[0]
         return main.kind if len(self.nodes) == 1 else f"fused {main.kind}"
 
     def used(self) -> list[int]:

@@ -47,6 +47,10 @@ def dangling(g, x):
     g.is_supported()
 
 
+def grouped(g, starts=(2, 1, 1), **options):
+    return g.grouped_matmul(new(g, 1, 4, 8), new(g, 2, 8, 8), new(g, *starts, dtype="int32"), **options)
+
+
 VALUES = {
     "already has a tensor of that name": lambda g, x: g.input("x0", x.spec),
     r"shape of e\[0\] is 0": lambda g, x: g.input("e", dnn.TensorSpec((0, 2), "float32")),
@@ -89,8 +93,32 @@ VALUES = {
     r"page_table has shape .* \(2, 1, 3, 1\)": lambda g, x: g.paged_cache_load(
         x, new(g, 2, 1, 1, 1, dtype="int32"), new(g, 2, 1, 2, 1, dtype="int32"), (2, 8, 9, 4)
     ),
+    "must name each of x's 4 axes once": lambda g, x: g.transpose(x, (0, 1, 2, -2)),
+    "index has 5 slices": lambda g, x: g.slice(x, np.s_[:, :, :, :, :]),
+    r"the step of index\[0\] is -1": lambda g, x: g.slice(x, np.s_[::-1]),
+    "leaves nothing of 8 elements": lambda g, x: g.slice(x, np.s_[:, 8:]),
+    "1 item, but needs at least 2": lambda g, x: g.concatenate([x]),
+    "only axis 1 may differ": lambda g, x: g.concatenate([x, new(g, 2, 8, 4, 5)]),
+    r"must be \(N, C, ...\)": lambda g, x: g.channel_sums(new(g, 8)),
+    "sums .*float16": lambda g, x: g.batch_norm_finalize(
+        *[new(g, 1, 8, 1, 1)] * 4, count=8, running_mean=x, running_var=x
+    ),
+    "scale has shape": lambda g, x: g.batch_norm_backward_weights(x, x, x, mean=x, inv_std=x),
+    r"must be \(1, T, K\) and \(E, K, N\)": lambda g, x: g.grouped_matmul(x, x, x),
+    r"starts has shape \(2,\), but must be \(2, 1, 1\)": lambda g, x: grouped(g, (2,)),
+    "it needs tokens too": lambda g, x: grouped(g, slots=x),
+    "top_k is 2, but it only counts with slots": lambda g, x: grouped(g, top_k=2),
+    "where m divides M": lambda g, x: g.dequantize(new(g, 1, 8, 8), new(g, 1, 3, 8)),
+    "heads that divide those of q": lambda g, x: g.sdpa(x, new(g, 2, 3, 4, 4), x),
+    "both must be even": lambda g, x: g.rope(x, x, size=3),
+    "angles has shape": lambda g, x: g.rope(x, new(g, 3, 1, 1, 4, dtype="float32")),
+    "sink has shape": lambda g, x: g.fused_softmax(x, "float16", sink=x),
+    "nothing would be masked": lambda g, x: g.band_mask(x, after=None),
+    "but needs 4 axes": lambda g, x: g.expand_band(new(g, 4, 4), 8),
+    "width is 0": lambda g, x: g.contract_band(x, 0),
 }
 TYPES = {
+    r"index\[0\] must be a.* slice": lambda g, x: g.slice(x, 1),
     "must be a tensor of this graph, not ndarray": lambda g, x: g.matmul(x, np.ones(3)),
     "operand 1 must be a tensor of this graph": lambda g, x: x + np.ones(4),
     "score must be a function": lambda g, x: g.attention(x, x, x, 0.5),

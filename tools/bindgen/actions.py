@@ -28,7 +28,7 @@ _RULES = [
         "CUDNN_BACKEND_OPERATION_",
         "node kind",
         "If it has an engine, give `Graph` a method in `cudnn_py/graph/nodes/`, and a NumPy form in "
-        "`cudnn_py/graph/evaluation/evaluator.py`.",
+        "`cudnn_py/graph/evaluation/evaluator.py`. If not, give the reason in `tests/graph/test_kinds.py`.",
     ),
     _Rule(
         "cudnnPointwiseMode_t",

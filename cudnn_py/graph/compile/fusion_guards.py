@@ -7,7 +7,7 @@ from collections.abc import Callable
 from cudnn_py.arrays.dtypes import FLOAT32
 from cudnn_py.arrays.spec import TensorSpec, image_order
 from cudnn_py.arrays.view import ALIGNMENT
-from cudnn_py.graph.structure import Node, Structure, TensorEntry
+from cudnn_py.graph.structure import REDUCTIONS, Node, Structure, TensorEntry
 
 
 def _in_memory_after(graph: Structure, start: Node) -> list[TensorEntry]:
@@ -41,7 +41,7 @@ def _before_convolution(graph: Structure, node: Node) -> bool:
 
 
 def _reduced_channels_first(graph: Structure, node: Node) -> bool:
-    is_reduced = node.kind.startswith("convolution") and any(own.kind == "reduction" for own in graph.after(node))
+    is_reduced = node.kind.startswith("convolution") and any(own.kind in REDUCTIONS for own in graph.after(node))
     return is_reduced and not all(is_channels_last(tensor.spec) for tensor in graph.operands(node)[:2])
 
 

@@ -11,7 +11,7 @@ from cudnn_py.arrays.spec import TensorSpec, moving_axes
 from cudnn_py.arrays.view import ALIGNMENT
 from cudnn_py.graph.compile import attention_guards, fusion_guards
 from cudnn_py.graph.engines import Engine
-from cudnn_py.graph.structure import Node, Structure
+from cudnn_py.graph.structure import PRODUCTS, Node, Structure
 from cudnn_py.loader import names
 from cudnn_py.runtime.faults import FAULTS, has_fault
 from cudnn_py.runtime.faults.convolution import SOUND_CUBLAS
@@ -22,7 +22,7 @@ _MOST_STARTS = 14
 
 def multiplies_float32(graph: Structure, node: Node) -> bool:
     """Whether a matmul or convolution is on float32 data. A virtual operand is rounded to the other's type."""
-    if not node.kind.startswith(("matmul", "convolution")):
+    if not node.kind.startswith(PRODUCTS):
         return False
     pair = graph.operands(node)[:2]
     singles = [tensor for tensor in pair if tensor.spec.dtype == FLOAT32]
@@ -30,7 +30,7 @@ def multiplies_float32(graph: Structure, node: Node) -> bool:
 
 
 def _matmul_tf32(graph: Structure, node: Node) -> bool:
-    return node.kind == "matmul" and multiplies_float32(graph, node)
+    return node.kind.endswith("matmul") and multiplies_float32(graph, node)
 
 
 def _is_3d(graph: Structure, node: Node) -> bool:
@@ -92,7 +92,7 @@ def _resample_bfloat16(graph: Structure, node: Node) -> bool:
 
 
 def _batch_broadcast(graph: Structure, node: Node) -> bool:
-    if node.kind != "pointwise" or graph.of_kind("matmul", "convolution", "norm"):
+    if node.kind != "pointwise" or graph.of_kind(*PRODUCTS, "norm"):
         return False
     specs = [graph.tensors[index].spec for index in graph.used()]
     batched = any(spec.ndim == 3 and spec.shape[0] > 1 for spec in specs)

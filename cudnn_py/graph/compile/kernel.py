@@ -18,7 +18,7 @@ from cudnn_py.arrays.spec import is_dense
 from cudnn_py.graph.backend.descriptor import BackendDescriptor
 from cudnn_py.graph.backend.lowering import uid
 from cudnn_py.graph.engines import Engine
-from cudnn_py.graph.structure import Structure
+from cudnn_py.graph.structure import REDUCTIONS, Structure
 
 _KIND = int(c.CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
 _UIDS = int(c.CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS), int(c.CUDNN_TYPE_INT64)
@@ -100,10 +100,17 @@ class Kernel:
 def record_launch(
     recorder: Recorder, graph: Structure, scalars: Mapping[int, bytes], kernel: Kernel, slots: Mapping[int, Region]
 ) -> None:
-    """Record the kernel's call, after the fills that its outputs need."""
-    for node in graph.of_kind("reduction"):  # an engine may combine its results with what is there
-        index = node.writes[0][1]
-        result = slots.get(index) if graph.tensors[index].offsets is None else None
-        if result is not None and result.dtype == FLOAT32 and is_dense(result.spec):
-            copying.fill(recorder, result, _NEUTRAL.get(node.mode, 0.0))
+    """Record the kernel's call, after the fills and copies that its outputs need."""
+    for node in graph.of_kind(*REDUCTIONS):  # an engine may combine its results with what is there
+        for _, index in node.writes:
+            result = slots.get(index) if graph.tensors[index].offsets is None else None
+            if result is not None and result.dtype == FLOAT32 and is_dense(result.spec):
+                copying.fill(recorder, result, _NEUTRAL.get(node.mode, 0.0))
+    for node in graph.of_kind("concat"):  # an engine writes only the parts that it computes
+        axis, start, joined = node.option("axis"), 0, slots.get(node.writes[0][1])
+        for _, index in node.reads:
+            size = graph.tensors[index].spec.shape[axis]
+            if joined is not None and graph.tensors[index].role == "input":
+                copying.copy(recorder, slots[index], joined.narrow(axis, start, size))
+            start += size
     kernel.record(recorder, slots, scalars)

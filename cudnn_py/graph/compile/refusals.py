@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from cudnn_py.arrays.dtypes import FLOAT32, FLOAT64
-from cudnn_py.graph.structure import Node, Structure
+from cudnn_py.graph.structure import PRODUCTS, Node, Structure
 
 _MOST_REASONS, _MOST_CHARACTERS = 4, 240
 _VIEWS = "a reshape, mT or the k of attention() needs an input that no other node reads; declare the array twice"
@@ -60,7 +60,7 @@ def how_to_split(graph: Structure) -> str:
 
 def _limits(graph: Structure, node: Node) -> Iterator[str]:
     specs = [tensor.spec for tensor in graph.operands(node) + graph.results(node)]
-    product = graph.of_kind("matmul", "convolution")
+    product = graph.of_kind(*PRODUCTS)
     if any(spec.dtype == FLOAT64 for spec in specs) and graph.nodes != tuple(product):
         yield "float64 has engines only for a matmul or a convolution on its own"
     if node.kind in ("rng", "paged_cache_load"):

@@ -15,7 +15,20 @@ _COMMUTATIVE = ("add", "mul", "min", "max", "cmp_eq", "cmp_neq")
 
 
 def for_cudnn(graph: Structure) -> Structure:
-    return merge_axes(merge_rows(align_ranks(put_norms_first(fold_views(graph)))))
+    return merge_axes(merge_rows(align_ranks(put_norms_first(fold_views(drop_unused(graph))))))
+
+
+def drop_unused(graph: Structure) -> Structure:
+    """Leave out the statistics of `sdpa` and `fused_softmax` that nothing uses."""
+    if not (optional := graph.of_kind("sdpa", "softmax")):
+        return graph
+    read = {index for node in graph.nodes for _, index in node.reads}
+
+    def trimmed(node: Node) -> Node:
+        used = (port for port in node.writes[1:] if port[1] in read or graph.tensors[port[1]].role == "output")
+        return node._replace(writes=(node.writes[0], *used))
+
+    return graph._replace(nodes=tuple(trimmed(node) if node in optional else node for node in graph.nodes))
 
 
 def fold_views(graph: Structure) -> Structure:

@@ -18,7 +18,7 @@ from cudnn_py.graph.compile import guards, refusals
 from cudnn_py.graph.compile.rewriting import for_cudnn
 from cudnn_py.graph.device import DeviceDescription, as_descriptor, require_support
 from cudnn_py.graph.engines import Engine, Filters, Knobs, PreferredEngine
-from cudnn_py.graph.structure import Structure
+from cudnn_py.graph.structure import REDUCTIONS, Structure
 from cudnn_py.loader.names import DRIVER
 from cudnn_py.runtime import cuda
 from cudnn_py.runtime.faults import has_fault
@@ -233,7 +233,7 @@ def _refuse_unordered_sums(graph: Structure) -> None:
 
     cuDNN does not fix that order, and no note of the engine says so.
     """
-    for node in () if graph.is_attention else graph.of_kind("reduction"):
+    for node in () if graph.is_attention else graph.of_kind(*REDUCTIONS):
         if node.mode not in ("min", "max", "amax"):
             raise NotSupportedError(
                 f"deterministic is True, but cuDNN does not fix the order of the terms in {graph.describe(node)}; "

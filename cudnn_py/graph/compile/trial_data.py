@@ -15,7 +15,7 @@ from cudnn_py.graph.evaluation.evaluator import TooMuchWorkError
 from cudnn_py.graph.evaluation.expecting import Expectations, Expected
 from cudnn_py.graph.evaluation.matrices import places
 from cudnn_py.graph.evaluation.operands import Array, Box, reads_of, whole
-from cudnn_py.graph.structure import Structure
+from cudnn_py.graph.structure import PRODUCTS, Node, Structure
 
 _PERIOD = 8191  # a prime, so that no axis of a usual size meets the same values again
 _WHOLE, _BUDGET, _BOXES = 2**18, 2**21, 3
@@ -114,9 +114,9 @@ def _scales(graph: Structure) -> dict[int, float]:
     scales: dict[int, float] = {}
     if graph.is_attention or any(t.role == "output" and t.spec.dtype.kind in "iu" for t in graph.tensors):
         return scales  # attention has its own scale, and integers would round small results away
-    for node in graph.of_kind("matmul", "convolution"):
+    for node in graph.of_kind(*PRODUCTS):
         first, second, result = (tensor.spec for tensor in (*graph.operands(node)[:2], *graph.results(node)))
-        if node.kind == "matmul":
+        if node.kind.endswith("matmul"):
             terms = first.shape[-1]
         elif node.kind.endswith("filter"):
             terms = first.size // result.shape[0]
@@ -174,6 +174,10 @@ def valid_indices(graph: Structure, generator: np.random.Generator) -> dict[int,
             found[reads["page_table"]] = generator.permutation(
                 min(pages, len(found.get(reads["page_table"], ())) or pages)
             )
+        if "first_token_offset" in reads:
+            found |= _routing(graph, node, generator)
+        if "y_sq_sum" in reads:  # so that no variance is negative
+            found[reads["y_sq_sum"]] = generator.integers(32, 96, _PERIOD)
         if "idx" in reads:
             window = math.prod(size for size, _ in node.option("window_dims"))
             found[reads["idx"]] = generator.integers(0, window, _PERIOD)
@@ -182,6 +186,18 @@ def valid_indices(graph: Structure, generator: np.random.Generator) -> dict[int,
             ((step, count),) = moving_axes(graph.tensors[tensor.offsets].spec)
             found[tensor.offsets] = np.repeat(np.arange(count) * tensor.spec.strides[0], step)
     return found
+
+
+def _routing(graph: Structure, node: Node, generator: np.random.Generator) -> dict[int, Array]:
+    """Split a grouped matmul's rows at random, and shuffle its tokens."""
+    (x, w, *_), rows, top_k = graph.operands(node), graph.results(node)[0].spec.shape[1], node.option("top_k", 1)
+    starts, order = np.sort([0, *generator.integers(0, rows, w.spec.shape[0] - 1)]), generator.permutation(rows)
+    given = zip(node.reads[2:], (starts, order // top_k % x.spec.shape[1], order % top_k), strict=False)
+    return {index: np.repeat(own, max(_step(graph.tensors[index].spec), 1)) for (_, index), own in given}
+
+
+def _step(spec: TensorSpec) -> int:
+    return min((step for step, _ in moving_axes(spec)), default=1)
 
 
 def _samples(graph: Structure, index: int, expectations: Expectations) -> Iterator[Sample]:

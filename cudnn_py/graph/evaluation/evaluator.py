@@ -12,7 +12,7 @@ import numpy as np
 from cudnn_py import _checks
 from cudnn_py.arrays.dtypes import DType
 from cudnn_py.errors import NotSupportedError
-from cudnn_py.graph.evaluation import matrices, norms, pointwise, windows
+from cudnn_py.graph.evaluation import attention, matrices, norms, pointwise, windows
 from cudnn_py.graph.evaluation.operands import Array, Box, Operands, cropped, key_of, overlap, whole
 from cudnn_py.graph.structure import Structure
 
@@ -24,10 +24,19 @@ def _rng(operands: Operands, key: str, box: Box) -> NoReturn:
 
 
 _RULES: dict[str, Callable[[Operands, str, Box], Array]] = {
+    "block_scale_dequantize": matrices.dequantize,
+    "bn_bwd_weights": norms.backward_weights,
+    "bn_finalize_statistics": norms.finalize,
+    "concat": matrices.concatenate,
+    "contract_band_matrix": attention.band_matrix,
     "convolution_backward_data": windows.convolution,
     "convolution_backward_filter": windows.convolution,
     "convolution_forward": windows.convolution,
+    "diagonal_band_mask": attention.band_mask,
+    "expand_band_matrix": attention.band_matrix,
+    "gen_stats": norms.channel_sums,
     "matmul": matrices.matmul,
+    "moe_grouped_matmul": matrices.grouped_matmul,
     "norm_backward": norms.backward,
     "norm_forward": norms.forward,
     "paged_cache_load": matrices.paged_cache_load,
@@ -37,6 +46,10 @@ _RULES: dict[str, Callable[[Operands, str, Box], Array]] = {
     "resample_fwd": windows.resample,
     "reshape": matrices.reshape,
     "rng": _rng,
+    "rope_fwd": attention.rope,
+    "sdpa_fwd": attention.sdpa,
+    "slice": matrices.sliced,
+    "softmax": attention.softmax,
 }
 
 

@@ -16,7 +16,7 @@ from cudnn_py.arrays.dtypes import DType, as_dtype
 from cudnn_py.graph.evaluation.evaluator import Evaluator, converted
 from cudnn_py.graph.evaluation.operands import Array, Box, Operands
 from cudnn_py.graph.evaluation.pointwise import kinks
-from cudnn_py.graph.structure import Node, Structure
+from cudnn_py.graph.structure import PRODUCTS, Node, Structure
 
 _SIGNS = (0, 1, -1, None, None)  # of the errors in each evaluation. None draws them
 _SPREADS, _TYPICAL = 4, 95  # the second is a percentile of the magnitudes
@@ -109,7 +109,7 @@ class _Inexact(Evaluator):
         names = {tensor.spec.dtype.name for tensor in graph.tensors}
         self._half = as_dtype("bfloat16" if "bfloat16" in names else "float16")
         self._types: dict[int, DType] = {}
-        for node in graph.of_kind("matmul", "convolution"):
+        for node in graph.of_kind(*PRODUCTS):
             coarsest = min((tensor.spec.dtype for tensor in graph.operands(node)[:2]), key=lambda own: own.itemsize)
             self._types |= {index: coarsest for _, index in node.reads[:2] if coarsest.itemsize <= 2}
 

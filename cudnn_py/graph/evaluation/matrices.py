@@ -1,4 +1,4 @@
-"""The rules for matmul, and for the nodes that move its operands."""
+"""The rules for matrix products, and for the nodes that move or scale their operands."""
 
 # mypy: warn-return-any=False
 
@@ -13,17 +13,19 @@ from cudnn_py.graph.evaluation.operands import Array, Box, Operands, cropped, po
 from cudnn_py.graph.structure import with_rank
 
 
+def shared_heads(operands: Operands, key: str, box: Box, heads: int) -> Array:
+    """Read a box of an operand as if it had that many heads, where each of its own stands for several."""
+    if len(box) != 4 or not 1 < (own := with_rank(operands.specs[key], 4).shape[1]) < heads:
+        return operands.read(key, box)
+    shared = np.asarray(box[1]) // (heads // own)
+    return operands.read(key, (box[0], range(shared[0], shared[-1] + 1), *box[2:])).take(shared - shared[0], -3)
+
+
 def matmul(operands: Operands, key: str, box: Box) -> Array:
     *batch, rows, columns = box
-    inner, b_shape = range(operands.specs["a"].shape[-1]), with_rank(operands.specs["b"], len(box)).shape
+    inner = range(operands.specs["a"].shape[-1])
     a = operands.read("a", (*batch, rows, inner))
-    if len(box) == 4 and 1 < b_shape[1] < (heads := operands.specs["c"].shape[1]):
-        shared = np.asarray(batch[1]) // (heads // b_shape[1])
-        b = operands.read("b", (batch[0], range(shared[0], shared[-1] + 1), inner, columns)).take(
-            shared - shared[0], -3
-        )
-    else:
-        b = operands.read("b", (*batch, inner, columns))
+    b = shared_heads(operands, "b", (*batch, inner, columns), operands.specs["c"].shape[1])
 
     def own_size(name: str) -> Array | float:
         if (port := f"gemm_{name}_override") not in operands.reads:
@@ -80,3 +82,55 @@ def paged_cache_load(operands: Operands, key: str, box: Box) -> Array:
             if used:
                 cropped(row, (heads, steps, parts), (heads, used, parts))[...] = values[0]
     return result.swapaxes(2, 3) if are_keys else result
+
+
+def grouped_matmul(operands: Operands, key: str, box: Box) -> Array:
+    (_, count, inner), rows = operands.specs["token"].shape, np.asarray(box[1])
+    starts, total = operands.read("first_token_offset").ravel(), operands.specs["output"].shape[1]
+    if starts[0] or (np.diff([*starts, total]) < 0).any():
+        raise BadParamError(f"starts is {starts.astype(int)}, but must rise from 0 to at most the {total} rows")
+    sources = rows
+    if operands.node.mode:
+        tokens = operands.read("token_index").ravel().astype(int)
+        if operands.node.mode == "scatter":
+            targets = tokens * operands.node.option("top_k") + operands.read("token_ks").ravel()
+            if (np.sort(targets) != np.arange(total)).any():
+                raise BadParamError(f"tokens * top_k + slots must name each of the {total} rows once")
+            sources = rows = np.argsort(targets)[rows]
+        elif not 0 <= tokens.min() <= tokens.max() < count:
+            raise BadParamError(f"tokens runs from {tokens.min()} to {tokens.max()}, but x has {count} rows")
+        else:
+            sources = tokens[rows]
+    groups, result = np.searchsorted(starts, rows, "right") - 1, np.empty((len(rows), len(box[2])))
+    if np.ptp(sources) < 8 * len(sources):
+        x = operands.read("token", (box[0], range(sources.min(), sources.max() + 1), range(inner)))[0]
+        x = x[sources - sources.min()]
+    else:  # a few rows that lie far apart
+        x = np.array([operands.read("token", (box[0], range(row, row + 1), range(inner)))[0, 0] for row in sources])
+    for group in np.unique(groups):
+        w = operands.read("weight", (range(group, group + 1), range(inner), box[2]))[0]
+        result[groups == group] = x[groups == group] @ w
+    return result
+
+
+def dequantize(operands: Operands, key: str, box: Box) -> Array:
+    blocks = [positions(box, axis) // size for axis, size in enumerate((1, *operands.node.option("block_size")))]
+    scale = operands.read("scale", tuple(range(own.min(), own.max() + 1) for own in blocks))
+    return operands.read("x", box) * scale[tuple(own - own.min() for own in blocks)]
+
+
+def sliced(operands: Operands, key: str, box: Box) -> Array:
+    axes = [*zip(box, operands.node.option("start_indices"), operands.node.option("strides"), strict=True)]
+    x = operands.read("x", tuple(range(at + part[0] * step, at + part[-1] * step + 1) for part, at, step in axes))
+    return x[tuple(slice(None, None, step) for _, _, step in axes)]
+
+
+def concatenate(operands: Operands, key: str, box: Box) -> Array:
+    axis, parts = operands.node.option("axis"), []
+    wanted = box[axis]
+    for name in operands.reads:
+        size = operands.specs[name].shape[axis]
+        if inside := range(max(wanted.start, 0), min(wanted.stop, size)):
+            parts.append(operands.read(name, (*box[:axis], inside, *box[axis + 1 :])))
+        wanted = range(wanted.start - size, wanted.stop - size)
+    return np.concatenate(parts, axis)

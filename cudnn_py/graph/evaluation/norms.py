@@ -50,3 +50,36 @@ def backward(operands: Operands, key: str, box: Box) -> Array:
     inner = dy * operands.read("scale", rows)
     offset, slope = inner.mean(axes, keepdims=True) * is_centred, (inner * unit).mean(axes, keepdims=True)
     return cropped(inv_std * (inner - offset - unit * slope), rows, box)
+
+
+def _whole_channels(operands: Operands, box: Box) -> tuple[Box, tuple[int, ...]]:
+    shape = operands.specs["x"].shape
+    return widened(box, shape, axes := (0, *range(2, len(shape)))), axes
+
+
+def channel_sums(operands: Operands, key: str, box: Box) -> Array:
+    rows, axes = _whole_channels(operands, box)
+    return (operands.read("x", rows) ** (1 if key == "sum" else 2)).sum(axes, keepdims=True)
+
+
+def finalize(operands: Operands, key: str, box: Box) -> Array:
+    count, momentum = operands.read("accum_count"), operands.read("exp_averate_factor")
+    mean = operands.read("y_sum", box) / count
+    variance = operands.read("y_sq_sum", box) / count - mean**2
+    if key.startswith("updated"):
+        latest = mean if key.endswith("mean") else variance * count / (count - 1)
+        return (1 - momentum) * operands.read(key.replace("updated", "prev"), box) + momentum * latest
+    inv_std = (variance + operands.read("epsilon")) ** -0.5
+    scale = operands.read("scale", box) * inv_std
+    bias = operands.read("bias", box) - mean * scale
+    return {"saved_mean": mean, "saved_inv_std": inv_std, "eq_scale": scale, "eq_bias": bias}[key]
+
+
+def backward_weights(operands: Operands, key: str, box: Box) -> Array:
+    rows, axes = _whole_channels(operands, box)
+    dy, x, mean, inv_std, scale = (operands.read(name, rows) for name in ("dy", "x", "mean", "invstd", "bn_scale"))
+    dscale, dbias = (terms.sum(axes, keepdims=True) for terms in (dy * (x - mean) * inv_std, dy))
+    share = scale * inv_std / math.prod(dy.shape[axis] for axis in axes)
+    x_factor = -share * inv_std * dscale
+    factors = {"eq_dy_scale": scale * inv_std, "eq_x_scale": x_factor, "eq_bias": -share * dbias - mean * x_factor}
+    return {"dbn_scale": dscale, "dbn_bias": dbias, **factors}[key]

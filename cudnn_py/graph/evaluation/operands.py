@@ -16,7 +16,10 @@ Array: TypeAlias = NDArray[Any]
 Box: TypeAlias = tuple[range, ...]
 """A part of a tensor, with consecutive positions along each axis."""
 
-_PREFIX = re.compile(r"operation_(?:convolution_(?:forward|bwd_[a-z]+)|paged_cache_load|[a-z]+_[fb]wd|[a-z]+)_")
+_PREFIX = re.compile(
+    r"operation_(?:convolution_(?:forward|bwd_[a-z]+)|bn_(?:finalize|bwd_weights)|paged_cache_load|moe_grouped_matmul"
+    r"|block_scale_dequantize|[a-z]+_band_[a-z]+|[a-z]+_[fb]wd|[a-z]+)_"
+)
 
 
 def whole(shape: Sequence[int]) -> Box:

@@ -45,9 +45,15 @@ def _table(records):
         yield f"{name:20}{len(built):6}  " + "  ".join(f"{counts[column]:{len(column)}}" for column in _COLUMNS)
 
 
+def _seeds(first):
+    """Count up. Every other seed is followed by a negative one, which draws the nodes that only some releases have."""
+    for seed in itertools.count(first):
+        yield from (seed, -seed) if seed > 0 and seed % 2 else (seed,)
+
+
 def main(arguments=None):
     options, records = _parser().parse_args(arguments), []
-    seeds = (seed for seed in itertools.count(options.seed) if family_of(seed) in (options.only or FAMILIES))
+    seeds = (seed for seed in _seeds(options.seed) if family_of(seed) in (options.only or FAMILIES))
     batches = (
         [{"seed": seed, "route": route, "check": not options.unchecked} for route in range(options.engines)]
         for seed in itertools.islice(seeds, options.graphs)

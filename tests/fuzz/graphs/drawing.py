@@ -7,6 +7,7 @@ from fractions import Fraction
 import cudnn_py as dnn
 from cudnn_py.arrays.spec import packed_strides
 from cudnn_py.graph.structure import axis_order
+from tests.fuzz.graphs import special
 
 _ACTIVATIONS = ("relu", "elu", "gelu", "gelu_approx_tanh", "sigmoid", "softplus", "swish", "tanh")
 _UNARY = ("abs", "ceil", "cos", "erf", "floor", "identity", "neg", "sin", *(f"{name}_fwd" for name in _ACTIVATIONS))
@@ -25,7 +26,7 @@ class Drawing:
         self._misaligns = random.Random(f"{seed}/alignment")
         self._share_misaligned = 0.5 * (self._misaligns.random() < 0.08)
         self.half = self.pick(*_HALVES)
-        self.family = family or self.random.choice(_WEIGHTED)
+        self.family = family or self.random.choice(_SPECIAL if seed < 0 else _WEIGHTED)
         FAMILIES[self.family](self, self.graph)
 
     def pick(self, *choices):
@@ -273,17 +274,48 @@ def paged_attention(d, g):
     g.output("y", g.matmul(weights, cache((batch, heads, keys, size)), m=q_lengths, k=lengths), dtype=d.half)
 
 
-def attention_backward(d, g):
+def attention_steps(d, g):
+    q_shape, kv_shape = _attention_shapes(d)
+    q, k, v = (d.input(shape) for shape in (q_shape, kv_shape, kv_shape))
+    scores, has_band = q @ k.mT * 0.125, d.maybe(0.4)
+    if has_band:
+        scores = scores + special.band(d, g, scores)[0]
+    if d.maybe(0.3):
+        scores = _score(d, g, scores)
+    if d.maybe(0.3 if has_band else 0.7):
+        scores = g.band_mask(scores, *d.pick((None, 0), (None, 20), (0, 0), (31, 0), (70, 5), (10, None)))
+    if d.maybe(0.7 if has_band else 0.3):
+        weights = g.softmax(scores, dtype=d.half)
+    else:
+        sink = d.input((1, q.shape[1], 1, 1), "float32") if d.maybe(0.3) else None
+        weights, *statistics = g.fused_softmax(scores, d.half, sink=sink)
+        for number, tensor in enumerate(statistics):
+            if d.maybe(0.4):
+                g.output(f"row{number}", tensor)
+    g.output("y", weights @ v, dtype=d.half)
+
+
+def banded_attention_backward(d, g):
+    attention_backward(d, g, has_band=True)
+
+
+def attention_backward(d, g, has_band=False):
     shape, (batch, heads, keys, size) = _attention_shapes(d)
     q, y, dy = (d.input(shape) for _ in range(3))
     k, v = (d.input((batch, heads, size, keys), order=(0, 1, 3, 2)) for _ in range(2))
     dots = g.output("dots", g.reduce("add", dy * y, -1) * 1)
     scores = q @ k * 0.125
+    if has_band:
+        bias, width = special.band(d, g, scores)
+        scores = scores + bias
     scores = scores + d.input([1 if d.maybe(0.3) else own for own in scores.shape]) if d.maybe(0.3) else scores
     scores = scores - d.input((*shape[:3], 1), "float32")
     weights = g.pointwise("exp", _masked(d, g, scores) if d.maybe(0.6) else scores)
     g.output("dv", weights.mT @ dy, dtype=d.half)
-    dscores = (dy @ v - dots) * weights * 0.125
+    dscores = (dy @ v - dots) * weights
+    if has_band and d.maybe(0.7):
+        g.output("dband", g.contract_band(dscores, width), dtype=d.half)
+    dscores = dscores * 0.125
     g.output("dk", dscores.mT @ q, dtype=d.half)
     g.output("dq", g.pointwise("identity", g.output("dq_sum", dscores @ k.mT)), dtype=d.half)
 
@@ -291,10 +323,17 @@ def attention_backward(d, g):
 _WITH_ONE_MAIN_NODE = pointwise, reduction, matmul, convolution, norm, resample
 FAMILIES = {own.__name__: own for own in (*_WITH_ONE_MAIN_NODE, attention, paged_attention, attention_backward)}
 _WEIGHTED = (*FAMILIES, "matmul", "convolution", "pointwise")
+# Negative seeds draw these, which leaves the graphs of the other seeds as they are.
+_WITH_SPECIAL_NODES = (
+    *(special.channel_sums, special.batch_norm_steps, special.concatenate, special.grouped_matmul),
+    *(special.matmul_operands, special.single_attention, attention_steps, banded_attention_backward),
+)
+FAMILIES |= {own.__name__: own for own in _WITH_SPECIAL_NODES}
+_SPECIAL = tuple(own.__name__ for own in _WITH_SPECIAL_NODES)
 
 
 def family_of(seed):
     """The family that `Drawing(seed)` has, without the cost of drawing it."""
     generator = random.Random(seed)
     generator.choice(_HALVES)
-    return generator.choice(_WEIGHTED)
+    return generator.choice(_SPECIAL if seed < 0 else _WEIGHTED)
