@@ -96,10 +96,10 @@ def concatenate(b, g, where, position):
     b.expect(*(joined if where == "after" else _convolved(b, g, *joined)), "float16")
 
 
-def _experts(b, g, x, xs, w, ws, mode):
+def _experts(b, g, x, xs, w, ws, mode, index_type="int32"):
     (starts, _), order = b.given(np.reshape([0, 70, 70, 201], (4, 1, 1)), "int32"), b.rng.permutation(256)
     experts = np.repeat([0, 2, 3], [70, 131, 55])
-    tokens, slots = (b.given(values.reshape(1, 256, 1), "int32")[0] for values in divmod(order, 2))
+    tokens, slots = (b.given(own.reshape(1, 256, 1), index_type)[0] for own in divmod(order, 2))
     options = {"gather": {"tokens": tokens}, "scatter": {"tokens": tokens, "slots": slots, "top_k": 2}}.get(mode, {})
     ys = np.einsum("rk,rkn->rn", xs[0, order // 2] if mode == "gather" else xs[0], ws[experts])
     if mode == "scatter":
@@ -107,11 +107,11 @@ def _experts(b, g, x, xs, w, ws, mode):
     return g.grouped_matmul(x, w, starts, **options), ys[None]
 
 
-@case(("scatter", "bfloat16"), since=(9, 27))
-@case(("plain", "float16"), ("plain", "bfloat16"), ("gather", "float16"), ("relu", "float16"), since=(9, 19))
-def grouped_matmul(b, g, mode, dtype):
+@case(("scatter", "bfloat16"), ("scatter", "float16", "int64"), ("gather", "float16", "int32"), since=(9, 27))
+@case(("plain", "float16"), ("gather", "bfloat16", "int64"), ("relu", "bfloat16"), since=(9, 19))
+def grouped_matmul(b, g, mode, dtype, *index_type):
     x, w = b.normal((1, 128 if mode == "gather" else 256, 64), dtype), b.normal((4, 64, 48), dtype, "keys")
-    y, ys = _experts(b, g, *x, *w, mode)
+    y, ys = _experts(b, g, *x, *w, mode, *index_type)
     b.expect(*((g.pointwise("relu_fwd", y), np.maximum(ys, 0)) if mode == "relu" else (y, ys)), dtype)
 
 

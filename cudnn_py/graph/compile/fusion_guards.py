@@ -77,11 +77,20 @@ def _narrowed_result(graph: Structure, node: Node) -> bool:
     return is_single and graph.results(node)[0].spec.dtype.itemsize == 2
 
 
+def _joins_a_pointwise_result(graph: Structure, node: Node) -> bool:
+    results = {index for other in graph.of_kind("pointwise") for _, index in other.writes}
+    return node.kind == "concat" and any(index in results for _, index in node.reads)
+
+
 CONDITIONS: dict[str, Callable[[Structure, Node], bool]] = {
+    "concatenate-computed": _joins_a_pointwise_result,
     "convolution-fused-groups": _narrow_groups,
     "convolution-fused-input": _before_convolution,
     "convolution-fused-layouts": _after_convolution,
     "convolution-fused-reduction": _reduced_channels_first,
+    "grouped-matmul-tokens": lambda graph, node: (
+        node.mode == "gather" and graph.operands(node)[3].spec.dtype.name == "int32"
+    ),
     "matmul-fp8-constants": _fp8_with_constants,
     "matmul-narrowed-result": _narrowed_result,
     "norm-backward-fused": lambda graph, node: (

@@ -28,7 +28,7 @@ class GroupedMatmulNodes(GraphCore):
 
         `starts` (E, 1, 1) holds each group's first row, rising from 0. With `tokens` (1, R, 1), row r of the product is
         made from row `tokens[r]` of x. With `slots` too, it is made from row r, and is written to row
-        `tokens[r] * top_k + slots[r]`; those must all differ. The three are int32.
+        `tokens[r] * top_k + slots[r]`; those must all differ. The three are int32, and the last two may be int64.
         """
         both = f"x has shape {self._own('x', x).shape} and w has {self._own('w', w).shape}"
         if len(x.shape) != 3 or len(w.shape) != 3 or (x.shape[0], x.shape[2]) != (1, w.shape[1]):
@@ -38,8 +38,8 @@ class GroupedMatmulNodes(GraphCore):
         mode = "scatter" if slots is not None else "" if tokens is None else "gather"
         rows = x.shape[1] if tokens is None or slots is not None else self._own("tokens", tokens).spec.size
         for name, given in ("starts", self._own("starts", starts)), ("tokens", tokens), ("slots", slots):
-            shape = (w.shape[0], 1, 1) if name == "starts" else (1, rows, 1)
-            if given is not None and self._indices(name, given).shape != shape:
+            shape, types = ((w.shape[0], 1, 1), ["int32"]) if name == "starts" else ((1, rows, 1), ["int32", "int64"])
+            if given is not None and self._indices(name, given, types).shape != shape:
                 raise BadParamError(f"{name} has shape {given.shape}, but must be {shape}, since {both}")
         if rows % _checks.integer("top_k", top_k, 1, w.shape[0]):
             raise BadParamError(f"top_k is {top_k}, but must divide the {rows} rows")

@@ -79,7 +79,7 @@ def grouped_matmul(d, g):
     else:
         w = d.input(shape, dtype, (0, 2, 1) if d.maybe(0.85) else None)
     if mode != "plain":
-        options["tokens"] = d.input((1, rows, 1), "int32")
+        options["tokens"] = d.input((1, rows, 1), d.pick("int32", "int64"))
     if mode == "scatter":
         options |= {"slots": d.input((1, rows, 1), "int32"), "top_k": top_k}
     d.finish(g.grouped_matmul(d.before(x, 0.1), w, d.input((experts, 1, 1), "int32"), **options), (0, 0, 1, 2))
