@@ -65,6 +65,15 @@ def led_by_an_input(graph: Structure, node: Node) -> list[Node]:
     return [later for later, t in firsts if t.role == "input" and t.spec.size == graph.results(node)[0].spec.size]
 
 
+def misplaced_bands(graph: Structure, node: Node) -> list[Node]:
+    """If the node expands a band, list the pointwise nodes that read it, and whose first operand is not the scores."""
+    if node.kind != "expand_band_matrix" or not graph.is_attention:
+        return []
+    scores = {own.writes[0][1] for first in graph.of_kind("matmul") for own in (first, *graph.after(first))}
+    readers = (later for later in graph.of_kind("pointwise") if node.writes[0][1] in dict(later.reads).values())
+    return [later for later in readers if later.reads[0][1] not in scores]
+
+
 def _fp8_with_constants(graph: Structure, node: Node) -> bool:
     if (graph.kind, node.kind) != ("fused matmul", "matmul"):
         return False
@@ -83,6 +92,7 @@ def _joins_a_pointwise_result(graph: Structure, node: Node) -> bool:
 
 
 CONDITIONS: dict[str, Callable[[Structure, Node], bool]] = {
+    "band-first-operand": lambda graph, node: bool(misplaced_bands(graph, node)),
     "concatenate-computed": _joins_a_pointwise_result,
     "convolution-fused-groups": _narrow_groups,
     "convolution-fused-input": _before_convolution,

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 
 from cudnn_py.arrays.spec import TensorSpec, byte_range, packed, same_layout
-from cudnn_py.graph.compile.fusion_guards import led_by_an_input
+from cudnn_py.graph.compile.fusion_guards import led_by_an_input, misplaced_bands
 from cudnn_py.graph.compile.merging import merge_axes
 from cudnn_py.graph.structure import Node, Structure, axis_order, with_rank
 
@@ -15,7 +15,7 @@ _COMMUTATIVE = ("add", "mul", "min", "max", "cmp_eq", "cmp_neq")
 
 
 def for_cudnn(graph: Structure) -> Structure:
-    return merge_axes(merge_rows(align_ranks(put_norms_first(fold_views(drop_unused(graph))))))
+    return merge_axes(merge_rows(align_ranks(order_operands(fold_views(drop_unused(graph))))))
 
 
 def drop_unused(graph: Structure) -> Structure:
@@ -57,9 +57,9 @@ def fold_views(graph: Structure) -> Structure:
     return Structure(tuple(tensors), tuple(nodes))
 
 
-def put_norms_first(graph: Structure) -> Structure:
-    """Swap the operands of a node with the fault "norm-fused-order", where their order does not matter."""
-    faulty = [later for node in graph.of_kind("norm_forward") for later in led_by_an_input(graph, node)]
+def order_operands(graph: Structure) -> Structure:
+    """Swap the operands of a node with the fault "norm-fused-order" or "band-first-operand", if that is harmless."""
+    faulty = [later for node in graph.nodes for later in led_by_an_input(graph, node) + misplaced_bands(graph, node)]
 
     def swapped(node: Node) -> Node:
         (port, first), (other_port, second) = node.reads

@@ -15,6 +15,20 @@ def _compiled(*kinds: str) -> tuple[Engines, ...]:
 
 
 @row(
+    name="band-first-operand",
+    condition="a pointwise node in attention that reads an expanded band, unless its first operand is the scores",
+    effect="asking for an engine kills the process",
+    route="Graph swaps the operands of add, mul, min and max, and refuses the others. Put the scores first",
+    evidence="measured with 9.19.0 and 9.27.0, for a described H200",
+    is_in_planning=True,
+)
+def _(lab: Lab) -> None:
+    q, k, v, band = (lab.input((2, 2, 64, 32)) for _ in range(4))
+    lab.output(lab.g.attention(q, k, v, lambda scores: lab.g.expand_band(band, 64) - scores))
+    lab.plan_graph()
+
+
+@row(
     name="concatenate-computed",
     condition="a concatenation with a pointwise node's result among its parts",
     effect="asking for an engine may kill the process",
