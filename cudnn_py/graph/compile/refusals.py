@@ -10,6 +10,18 @@ from cudnn_py.graph.structure import PRODUCTS, Node, Structure
 
 _MOST_REASONS, _MOST_CHARACTERS = 4, 240
 _VIEWS = "a reshape, mT or the k of attention() needs an input that no other node reads; declare the array twice"
+_PLACES = {  # of the kinds of node that have engines only there
+    "block_scale_dequantize": "dequantize has engines only before a matmul, whose operands must have one type",
+    "bn_bwd_weights": "batch_norm_backward_weights has an engine only in one pattern, which docs/graphs.md shows",
+    "concat": "concatenate has an engine only along the channels, right before or after a channels-last convolution",
+    "contract_band_matrix": "contract_band has an engine only in attention's backward",
+    "gen_stats": "channel_sums has engines only after a convolution or a matmul",
+    "slice": "slice has engines only for an input of a matmul, with steps of 1",
+    **dict.fromkeys(
+        ("diagonal_band_mask", "expand_band_matrix", "paged_cache_load", "rng", "softmax"),
+        "{} has engines only inside fused attention",
+    ),
+}
 _STATUS = re.compile(r"CUDNN_STATUS_(?:NOT_SUPPORTED_)?(\w+); Reason: (.*)")
 _ENGINE = re.compile(r'"engineId":(\d+)')
 
@@ -42,6 +54,8 @@ def unexplained(log: str) -> list[str]:
 
 def known_limits(graph: Structure) -> list[str]:
     """List the limits of cuDNN's engines that this graph meets, as seen with 9.19 and 9.29 for an H200."""
+    if graph.of_kind("rope", "sdpa"):
+        return ["sdpa shares a graph only with rope, and rope only with sdpa, for both q and k"]
     if graph.is_attention:
         has_views = graph.kind == "attention forward" and graph.of_kind("reshape")
         return [_VIEWS if has_views else "only the pattern of fused attention may have several matmuls"]
@@ -63,8 +77,8 @@ def _limits(graph: Structure, node: Node) -> Iterator[str]:
     product = graph.of_kind(*PRODUCTS)
     if any(spec.dtype == FLOAT64 for spec in specs) and graph.nodes != tuple(product):
         yield "float64 has engines only for a matmul or a convolution on its own"
-    if node.kind in ("rng", "paged_cache_load"):
-        yield f"{node.kind} has engines only inside fused attention"
+    if node.kind in _PLACES:
+        yield _PLACES[node.kind].format(node.kind)
     if node.kind == "reshape":
         yield _VIEWS
     if node.kind == "matmul" and specs[0].ndim != 3:
