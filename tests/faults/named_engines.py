@@ -29,7 +29,7 @@ from cudnn_py.ops.linear import backends
 from cudnn_py.ops.norms import tuning
 from cudnn_py.runtime import cuda, faults
 from cudnn_py.runtime.thread_state import default_handle
-from tests.graph import cases
+from tests.graph import cases, special_cases
 from tests.graph.described import describe, why_no_planning
 from tests.helpers import strides_for, why_no_gpu
 
@@ -108,6 +108,7 @@ _SAMPLES = {
     "convolution_backward_data": lambda: _convolutions("backward_data"),
     "convolution_backward_filter": lambda: _convolutions("backward_filter"),
     "fused convolution_forward": lambda: _convolutions("fused"),
+    "fused moe_grouped_matmul": lambda: {"weighted": special_cases.make("grouped_matmul-weighted-bfloat16").graph},
     "matmul": lambda: {"plain": _product(False)},
     "fused matmul": lambda: {"bias": _product(True)},
     "norm_backward": lambda: {"layer": _norm_backward(768, "float16"), "instance": _instance_norm_backward()},

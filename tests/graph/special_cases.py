@@ -37,8 +37,8 @@ def _channels(b, low=-1, high=1):
     return b.given(b.rng.uniform(low, high, (1, 32, 1, 1)), "float32", LAST)
 
 
-def _convolved(b, g, x=None, xs=None):
-    x, xs = (x, xs) if x else b.normal((4, 64, 8, 6), layout=LAST)
+def _convolved(b, g):
+    x, xs = b.normal((4, 64, 8, 6), layout=LAST)
     w, ws = b.given(b.rng.normal(0, 0.1, (32, x.shape[1], 3, 3)), "float16", LAST)
     return g.convolution(x, w, padding=1), oracles.convolution(xs, ws, np.zeros, 1, [(1, 1)] * 2, (1, 1))[0]
 
@@ -86,33 +86,31 @@ def batch_norm_backward_weights(b, g):
         b.expect(tensor, values, accuracy="float16")
 
 
-@case(("after", 0), ("after", 1), ("after", 2), ("before", 0), since=(9, 19))
-def concatenate(b, g, where, position):
+@case((0, "float16"), (1, "float32"), (2, "float16"), since=(9, 19))
+def concatenate(b, g, position, dtype):
     parts = [b.normal((4, channels, 8, 6), layout=LAST) for channels in (32, 64)]
-    if where == "after":
-        parts.insert(position, _convolved(b, g))
+    parts.insert(position, _convolved(b, g))
     tensors, values = zip(*parts, strict=True)
-    joined = g.concatenate(tensors, dtype="float16"), np.concatenate(values, 1)
-    b.expect(*(joined if where == "after" else _convolved(b, g, *joined)), "float16")
+    b.expect(g.concatenate(tensors), np.concatenate(values, 1), dtype, "float16")
 
 
 def _experts(b, g, x, xs, w, ws, mode, index_type="int32"):
-    (starts, _), order = b.given(np.reshape([0, 70, 70, 201], (4, 1, 1)), "int32"), b.rng.permutation(256)
-    experts = np.repeat([0, 2, 3], [70, 131, 55])
-    tokens, slots = (b.given(own.reshape(1, 256, 1), index_type)[0] for own in divmod(order, 2))
-    options = {"gather": {"tokens": tokens}, "scatter": {"tokens": tokens, "slots": slots, "top_k": 2}}.get(mode, {})
-    ys = np.einsum("rk,rkn->rn", xs[0, order // 2] if mode == "gather" else xs[0], ws[experts])
-    if mode == "scatter":
-        ys[order] = ys.copy()
-    return g.grouped_matmul(x, w, starts, **options), ys[None]
+    (starts, _), rows, tokens = b.given(np.reshape([0, 70, 70, 201], (4, 1, 1)), "int32"), np.arange(256), None
+    if mode == "gather":
+        tokens, _ = b.given((rows := b.rng.permutation(256) // 2).reshape(1, 256, 1), index_type)
+    ys = np.einsum("rk,rkn->rn", xs[0, rows], ws[np.repeat([0, 2, 3], [70, 131, 55])])
+    return g.grouped_matmul(x, w, starts, tokens=tokens), ys[None]
 
 
-@case(("scatter", "bfloat16"), ("scatter", "float16", "int64"), ("gather", "float16", "int32"), since=(9, 27))
-@case(("plain", "float16"), ("gather", "bfloat16", "int64"), ("relu", "bfloat16"), since=(9, 19))
+@case(("times", "float16"), ("gather", "float16", "int32"), since=(9, 27))
+@case(("plain", "float16"), ("gather", "bfloat16", "int64"), ("weighted", "bfloat16"), since=(9, 19))
 def grouped_matmul(b, g, mode, dtype, *index_type):
     x, w = b.normal((1, 128 if mode == "gather" else 256, 64), dtype), b.normal((4, 64, 48), dtype, "keys")
     y, ys = _experts(b, g, *x, *w, mode, *index_type)
-    b.expect(*((g.pointwise("relu_fwd", y), np.maximum(ys, 0)) if mode == "relu" else (y, ys)), dtype)
+    if mode in ("weighted", "times"):
+        factor, factors = b.normal((1, 256, 48 if mode == "times" else 1), dtype)
+        y, ys = y * factor, ys * factors
+    b.expect(y, ys, dtype)
 
 
 @case(("int8", 1), ("float8_e4m3fn", 1), ("int8", 4), since=(9, 19))
@@ -138,7 +136,7 @@ def transpose(b, g):
 
 
 def _qkv(b, kv_heads=4):
-    return b.normal((2, 4, 200, 64), layout="bshd"), *(b.normal((2, kv_heads, 200, 64)) for _ in "kv")
+    return b.normal((1, 4, 200, 64), layout="bshd"), *(b.normal((1, kv_heads, 200, 64)) for _ in "kv")
 
 
 _DISTANCES = np.subtract(*np.indices((200, 200)))  # how far each key lies before each query
@@ -179,7 +177,7 @@ def fused_softmax(b, g, wanted):
     (q, qs), (k, ks), (v, vs) = _qkv(b)
     sink, sinks = b.given(np.reshape([-1, 2, 4, 6], (1, 4, 1, 1)), "float32") if "sink" in wanted else (None, -np.inf)
     results = g.fused_softmax(q @ k.mT * 0.125, "float16", sink=sink)
-    scores = np.concatenate([qs @ ks.mT / 8, np.broadcast_to(sinks, (2, 4, 200, 1))], -1)
+    scores = np.concatenate([qs @ ks.mT / 8, np.broadcast_to(sinks, (1, 4, 200, 1))], -1)
     lses, tops = _lse(scores), scores.max(-1, keepdims=True)
     b.expect(results.y @ v, np.exp(scores - lses)[..., :-1] @ vs, "float16")
     for name, values in ("lse", lses), ("max", tops), ("sum", np.exp(lses - tops)):
@@ -197,9 +195,9 @@ def band_mask(b, g, before, after):
 
 def _band(b, g, width):
     """A band as a bias, with the full matrices that it stands for."""
-    (band, values), full = b.normal((2, 4, 200, width)), np.zeros((2, 4, 200, 200))
-    for row, column in np.argwhere((_DISTANCES >= 0) & (width > _DISTANCES)):
-        full[..., row, column] = values[..., row, width - 1 - row + column]
+    (band, values), full = b.normal((1, 4, 200, width)), np.zeros((1, 4, 200, 200))
+    rows, columns = np.nonzero((_DISTANCES >= 0) & (width > _DISTANCES))
+    full[..., rows, columns] = values[..., rows, width - 1 - rows + columns]
     return g.expand_band(band, 200), full
 
 
@@ -218,8 +216,8 @@ def expand_band(b, g, width, causal):
 @case((32, True), (32, False), (128, True), since=(9, 19))
 def contract_band(b, g, width, causal):
     """Attention's backward, with the gradient of a banded bias."""
-    (q, qs), (dy, dys) = (b.normal((2, 4, 200, 64)) for _ in range(2))
-    (k, ks), (v, vs) = (b.normal((2, 4, 64, 200), layout="keys") for _ in range(2))
+    (q, qs), (dy, dys) = (b.normal((1, 4, 200, 64)) for _ in range(2))
+    (k, ks), (v, vs) = (b.normal((1, 4, 64, 200), layout="keys") for _ in range(2))
     bias, biases = _band(b, g, width)
     scores = np.where(causal * _DISTANCES >= 0, qs @ ks / 8 + biases, -np.inf)
     ps = np.exp(scores - _lse(scores))

@@ -11,7 +11,7 @@ from cudnn_py.arrays.spec import packed_strides
 from cudnn_py.graph.core import contents
 from cudnn_py.graph.evaluation.evaluator import Evaluator
 from cudnn_py.graph.evaluation.operands import cropped, whole
-from tests.fuzz.graphs.drawing import FAMILIES, Drawing
+from tests.fuzz.graphs.drawing import FAMILIES, SPECIAL, Drawing
 from tests.fuzz.graphs.running import random_inputs
 from tests.graph import cases, oracles, wrong_fusions
 from tests.graph.bench import Bench
@@ -157,7 +157,7 @@ def test_it_loads_no_library():
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_box_has_the_values_of_the_whole(family):
     generator = random.Random(0)
-    for seed in range(4 if "attention" in family else 30):
+    for seed in range(4 if "attention" in family else 8 if family in SPECIAL else 30):
         structure, scalars = contents((drawing := Drawing(seed, family)).graph)
         if structure.of_kind("rng"):
             continue

@@ -10,7 +10,7 @@ from cudnn_py.arrays.view import ALIGNMENT
 from cudnn_py.graph.structure import REDUCTIONS, Node, Structure, TensorEntry
 
 
-def _in_memory_after(graph: Structure, start: Node) -> list[TensorEntry]:
+def in_memory_after(graph: Structure, start: Node) -> list[TensorEntry]:
     """List the inputs, constants and outputs of the pointwise nodes that the node's result reaches."""
     nodes = (node for node in graph.after(start) if node.kind == "pointwise")
     return [
@@ -31,7 +31,7 @@ def _after_convolution(graph: Structure, node: Node) -> bool:
         return False
     alone = 0 if node.kind.endswith("filter") else 1
     merged = [axis for axis, size in enumerate(shape) if size > 1 and axis != alone]
-    specs = [tensor.spec for tensor in _in_memory_after(graph, node) if tensor.spec.ndim == len(shape)]
+    specs = [tensor.spec for tensor in in_memory_after(graph, node) if tensor.spec.ndim == len(shape)]
     return any(not is_channels_last(spec) or len({spec.shape[axis] == 1 for axis in merged}) > 1 for spec in specs)
 
 
@@ -52,7 +52,7 @@ def _narrow_groups(graph: Structure, node: Node) -> bool:
     data, w = graph.operands(node)[:2]
     result = graph.results(node)[0].spec
     groups = (data.spec if node.kind.endswith("forward") else result).shape[1] // w.spec.shape[1]
-    specs = [tensor.spec for tensor in _in_memory_after(graph, node) if tensor.spec.shape[1:2] != (1,)]
+    specs = [tensor.spec for tensor in in_memory_after(graph, node) if tensor.spec.shape[1:2] != (1,)]
     widths = [spec.dtype.itemsize for spec in specs if spec.dtype.itemsize < data.spec.dtype.itemsize]
     return groups > 1 and any(result.shape[1] // groups * width % ALIGNMENT for width in widths)
 
@@ -65,20 +65,11 @@ def led_by_an_input(graph: Structure, node: Node) -> list[Node]:
     return [later for later, t in firsts if t.role == "input" and t.spec.size == graph.results(node)[0].spec.size]
 
 
-def misplaced_bands(graph: Structure, node: Node) -> list[Node]:
-    """If the node expands a band, list the pointwise nodes that read it, and whose first operand is not the scores."""
-    if node.kind != "expand_band_matrix" or not graph.is_attention:
-        return []
-    scores = {own.writes[0][1] for first in graph.of_kind("matmul") for own in (first, *graph.after(first))}
-    readers = (later for later in graph.of_kind("pointwise") if node.writes[0][1] in dict(later.reads).values())
-    return [later for later in readers if later.reads[0][1] not in scores]
-
-
 def _fp8_with_constants(graph: Structure, node: Node) -> bool:
     if (graph.kind, node.kind) != ("fused matmul", "matmul"):
         return False
     is_fp8 = graph.operands(node)[0].spec.dtype.name.startswith("float8")
-    return is_fp8 and any(tensor.role == "scalar" for tensor in _in_memory_after(graph, node))
+    return is_fp8 and any(tensor.role == "scalar" for tensor in in_memory_after(graph, node))
 
 
 def _narrowed_result(graph: Structure, node: Node) -> bool:
@@ -86,21 +77,11 @@ def _narrowed_result(graph: Structure, node: Node) -> bool:
     return is_single and graph.results(node)[0].spec.dtype.itemsize == 2
 
 
-def _joins_a_pointwise_result(graph: Structure, node: Node) -> bool:
-    results = {index for other in graph.of_kind("pointwise") for _, index in other.writes}
-    return node.kind == "concat" and any(index in results for _, index in node.reads)
-
-
 CONDITIONS: dict[str, Callable[[Structure, Node], bool]] = {
-    "band-first-operand": lambda graph, node: bool(misplaced_bands(graph, node)),
-    "concatenate-computed": _joins_a_pointwise_result,
     "convolution-fused-groups": _narrow_groups,
     "convolution-fused-input": _before_convolution,
     "convolution-fused-layouts": _after_convolution,
     "convolution-fused-reduction": _reduced_channels_first,
-    "grouped-matmul-tokens": lambda graph, node: (
-        node.mode == "gather" and graph.operands(node)[3].spec.dtype.name == "int32"
-    ),
     "matmul-fp8-constants": _fp8_with_constants,
     "matmul-narrowed-result": _narrowed_result,
     "norm-backward-fused": lambda graph, node: (

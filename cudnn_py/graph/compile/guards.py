@@ -9,7 +9,7 @@ from cudnn_py import loader
 from cudnn_py.arrays.dtypes import FLOAT32
 from cudnn_py.arrays.spec import TensorSpec, moving_axes
 from cudnn_py.arrays.view import ALIGNMENT
-from cudnn_py.graph.compile import attention_guards, fusion_guards
+from cudnn_py.graph.compile import attention_guards, fusion_guards, special_guards
 from cudnn_py.graph.engines import Engine
 from cudnn_py.graph.structure import PRODUCTS, Node, Structure
 from cudnn_py.loader import names
@@ -182,6 +182,7 @@ _ON_NODES: dict[str, Callable[[Structure, Node], bool]] = {
     "resample-bfloat16": _resample_bfloat16,
     "sdpa-9.10": lambda graph, node: node.kind == "matmul" and graph.is_attention,
     **fusion_guards.CONDITIONS,
+    **special_guards.CONDITIONS,
 }
 
 
@@ -199,6 +200,15 @@ def with_sound_alignment(graph: Structure, engine: Engine) -> Structure:
     return graph._replace(tensors=tuple(tensors))
 
 
+def _with_softmax_as_exp(graph: Structure) -> Structure:
+    """Attention's guards find the scores by the exponential after them, which a `fused_softmax` node hides."""
+    if not graph.of_kind("softmax"):
+        return graph
+    return graph._replace(
+        nodes=tuple(own._replace(mode="exp") if own.kind == "softmax" else own for own in graph.nodes)
+    )
+
+
 def faulty_engines(
     graph: Structure,
     compute_capability: tuple[int, int],
@@ -213,7 +223,7 @@ def faulty_engines(
     `dirty_padding` says that attention's padding may hold anything, NaN included.
     """
     version = version or loader.load().version
-    subjects = dict.fromkeys(attention_guards.faults_met(graph, dirty_padding), graph.kind)
+    subjects = dict.fromkeys(attention_guards.faults_met(_with_softmax_as_exp(graph), dirty_padding), graph.kind)
     for name, meets in _ON_NODES.items():
         applies = FAULTS[name].applies(version, compute_capability) and not (name == "matmul-tf32" and allow_tf32)
         if applies and (node := next((node for node in graph.nodes if meets(graph, node)), None)):

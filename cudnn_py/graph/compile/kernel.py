@@ -19,6 +19,7 @@ from cudnn_py.graph.backend.descriptor import BackendDescriptor
 from cudnn_py.graph.backend.lowering import uid
 from cudnn_py.graph.engines import Engine
 from cudnn_py.graph.structure import REDUCTIONS, Structure
+from cudnn_py.runtime.faults import has_fault
 
 _KIND = int(c.CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
 _UIDS = int(c.CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS), int(c.CUDNN_TYPE_INT64)
@@ -106,11 +107,14 @@ def record_launch(
             result = slots.get(index) if graph.tensors[index].offsets is None else None
             if result is not None and result.dtype == FLOAT32 and is_dense(result.spec):
                 copying.fill(recorder, result, _NEUTRAL.get(node.mode, 0.0))
-    for node in graph.of_kind("concat"):  # an engine writes only the parts that it computes
-        axis, start, joined = node.option("axis"), 0, slots.get(node.writes[0][1])
-        for _, index in node.reads:
-            size = graph.tensors[index].spec.shape[axis]
-            if joined is not None and graph.tensors[index].role == "input":
-                copying.copy(recorder, slots[index], joined.narrow(axis, start, size))
-            start += size
+    for node in graph.of_kind("concat"):
+        if (joined := slots.get(node.writes[0][1])) is not None and has_fault("concatenate-partial"):
+            axis, start = node.option("axis"), 0
+            for _, index in node.reads:
+                part = joined.narrow(axis, start, graph.tensors[index].spec.shape[axis])
+                start += part.shape[axis]
+                if graph.tensors[index].role == "input":
+                    copying.copy(recorder, slots[index], part)
+                else:  # cuDNN was told that this part comes first
+                    slots = {**slots, node.writes[0][1]: part}
     kernel.record(recorder, slots, scalars)

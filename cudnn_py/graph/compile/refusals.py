@@ -13,7 +13,7 @@ _VIEWS = "a reshape, mT or the k of attention() needs an input that no other nod
 _PLACES = {  # of the kinds of node that have engines only there
     "block_scale_dequantize": "dequantize has engines only before a matmul, whose operands must have one type",
     "bn_bwd_weights": "batch_norm_backward_weights has an engine only in one pattern, which docs/graphs.md shows",
-    "concat": "concatenate has an engine only along the channels, right before or after a channels-last convolution",
+    "concat": "concatenate has an engine only along the channels, right after a channels-last convolution",
     "contract_band_matrix": "contract_band has an engine only in attention's backward",
     "gen_stats": "channel_sums has engines only after a convolution or a matmul",
     "slice": "slice has engines only for an input of a matmul, with steps of 1",

@@ -6,9 +6,11 @@ import math
 from collections import Counter
 
 from cudnn_py.arrays.spec import TensorSpec, byte_range, packed, same_layout
-from cudnn_py.graph.compile.fusion_guards import led_by_an_input, misplaced_bands
+from cudnn_py.graph.compile.fusion_guards import led_by_an_input
 from cudnn_py.graph.compile.merging import merge_axes
+from cudnn_py.graph.compile.special_guards import misplaced_bands
 from cudnn_py.graph.structure import Node, Structure, axis_order, with_rank
+from cudnn_py.runtime.faults import has_fault
 
 _MATRIX_RANK = 3  # a matmul and gen_index need a batch axis
 _COMMUTATIVE = ("add", "mul", "min", "max", "cmp_eq", "cmp_neq")
@@ -58,7 +60,16 @@ def fold_views(graph: Structure) -> Structure:
 
 
 def order_operands(graph: Structure) -> Structure:
-    """Swap the operands of a node with the fault "norm-fused-order" or "band-first-operand", if that is harmless."""
+    """Swap the operands of a node with the fault "norm-fused-order" or "band-first-operand", if that is harmless.
+
+    A concatenation gets its computed part first, for the fault "concatenate-partial": see `record_launch`.
+    """
+    if graph.of_kind("concat") and has_fault("concatenate-partial"):
+
+        def sorted_parts(node: Node) -> Node:
+            return node._replace(reads=tuple(sorted(node.reads, key=lambda own: graph.tensors[own[1]].role == "input")))
+
+        graph = graph._replace(nodes=tuple(sorted_parts(own) if own.kind == "concat" else own for own in graph.nodes))
     faulty = [later for node in graph.nodes for later in led_by_an_input(graph, node) + misplaced_bands(graph, node)]
 
     def swapped(node: Node) -> Node:

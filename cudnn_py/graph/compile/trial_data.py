@@ -190,14 +190,10 @@ def valid_indices(graph: Structure, generator: np.random.Generator) -> dict[int,
 
 def _routing(graph: Structure, node: Node, generator: np.random.Generator) -> dict[int, Array]:
     """Split a grouped matmul's rows at random, and shuffle its tokens."""
-    (x, w, *_), rows, top_k = graph.operands(node), graph.results(node)[0].spec.shape[1], node.option("top_k", 1)
-    starts, order = np.sort([0, *generator.integers(0, rows, w.spec.shape[0] - 1)]), generator.permutation(rows)
-    given = zip(node.reads[2:], (starts, order // top_k % x.spec.shape[1], order % top_k), strict=False)
-    return {index: np.repeat(own, max(_step(graph.tensors[index].spec), 1)) for (_, index), own in given}
-
-
-def _step(spec: TensorSpec) -> int:
-    return min((step for step, _ in moving_axes(spec)), default=1)
+    (x, w, *indices), rows = (own.spec for own in graph.operands(node)), graph.results(node)[0].spec.shape[1]
+    values = np.sort([0, *generator.integers(0, rows, w.shape[0] - 1)]), generator.permutation(rows) % x.shape[1]
+    given = zip(node.reads[2:], values, indices, strict=False)
+    return {index: np.repeat(own, max([(1, 1), *moving_axes(spec)])[0]) for (_, index), own, spec in given}
 
 
 def _samples(graph: Structure, index: int, expectations: Expectations) -> Iterator[Sample]:

@@ -90,17 +90,11 @@ def grouped_matmul(operands: Operands, key: str, box: Box) -> Array:
     if starts[0] or (np.diff([*starts, total]) < 0).any():
         raise BadParamError(f"starts is {starts.astype(int)}, but must rise from 0 to at most the {total} rows")
     sources = rows
-    if operands.node.mode:
+    if operands.node.mode == "gather":
         tokens = operands.read("token_index").ravel().astype(int)
-        if operands.node.mode == "scatter":
-            targets = tokens * operands.node.option("top_k") + operands.read("token_ks").ravel()
-            if (np.sort(targets) != np.arange(total)).any():
-                raise BadParamError(f"tokens * top_k + slots must name each of the {total} rows once")
-            sources = rows = np.argsort(targets)[rows]
-        elif not 0 <= tokens.min() <= tokens.max() < count:
+        if not 0 <= tokens.min() <= tokens.max() < count:
             raise BadParamError(f"tokens runs from {tokens.min()} to {tokens.max()}, but x has {count} rows")
-        else:
-            sources = tokens[rows]
+        sources = tokens[rows]
     groups, result = np.searchsorted(starts, rows, "right") - 1, np.empty((len(rows), len(box[2])))
     if np.ptp(sources) < 8 * len(sources):
         x = operands.read("token", (box[0], range(sources.min(), sources.max() + 1), range(inner)))[0]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import cudnn_ctypes as c
-from cudnn_py import _checks
 from cudnn_py.errors import BadParamError
 from cudnn_py.graph.core import GraphCore, GraphTensor, Strides, named_errors, result_spec, settings
 from cudnn_py.graph.structure import Setting
@@ -18,48 +17,40 @@ class GroupedMatmulNodes(GraphCore):
         starts: GraphTensor,
         *,
         tokens: GraphTensor | None = None,
-        slots: GraphTensor | None = None,
-        top_k: int = 1,
         dtype: object = None,
         strides: Strides = None,
         compute_dtype: object = None,
     ) -> GraphTensor:
         """Multiply each group of consecutive rows of x (1, T, K) by its own matrix of w (E, K, N).
 
-        `starts` (E, 1, 1) holds each group's first row, rising from 0. With `tokens` (1, R, 1), row r of the product is
-        made from row `tokens[r]` of x. With `slots` too, it is made from row r, and is written to row
-        `tokens[r] * top_k + slots[r]`; those must all differ. The three are int32, and the last two may be int64.
+        `starts` (E, 1, 1) is int32, and holds each group's first row, rising from 0. With `tokens` (1, R, 1), of int64
+        or int32, the groups are made of those rows of x, in that order. It needs cuDNN 9.15.
         """
         both = f"x has shape {self._own('x', x).shape} and w has {self._own('w', w).shape}"
         if len(x.shape) != 3 or len(w.shape) != 3 or (x.shape[0], x.shape[2]) != (1, w.shape[1]):
             raise BadParamError(f"{both}, but they must be (1, T, K) and (E, K, N)")
-        if slots is not None and tokens is None:
-            raise BadParamError("slots is given, but it needs tokens too")
-        mode = "scatter" if slots is not None else "" if tokens is None else "gather"
-        rows = x.shape[1] if tokens is None or slots is not None else self._own("tokens", tokens).spec.size
-        for name, given in ("starts", self._own("starts", starts)), ("tokens", tokens), ("slots", slots):
-            shape, types = ((w.shape[0], 1, 1), ["int32"]) if name == "starts" else ((1, rows, 1), ["int32", "int64"])
-            if given is not None and self._indices(name, given, types).shape != shape:
-                raise BadParamError(f"{name} has shape {given.shape}, but must be {shape}, since {both}")
-        if rows % _checks.integer("top_k", top_k, 1, w.shape[0]):
-            raise BadParamError(f"top_k is {top_k}, but must divide the {rows} rows")
-        if top_k > 1 and slots is None:
-            raise BadParamError(f"top_k is {top_k}, but it only counts with slots")
-
+        if self._indices("starts", starts).shape != (w.shape[0], 1, 1):
+            raise BadParamError(f"starts has shape {starts.shape}, but must be {(w.shape[0], 1, 1)}, since {both}")
         kind, compute = "moe_grouped_matmul", self._compute(compute_dtype, x, w)
-        member = c.cudnnMoeGroupedMatmulMode_t[f"CUDNN_MOE_GROUPED_MATMUL_MODE_{mode.upper() or 'NONE'}"]
-        own = settings(f"operation_{kind}", mode=member, math_prec=compute)
-        if mode:
-            own += (Setting(f"operation_{kind}_top_k", top_k, "int32"),)
-        indices = {"first_token_offset_desc": starts, "token_index_desc": tokens, "token_ks_desc": slots}
+        rows, mode, member = x.shape[1], "", c.CUDNN_MOE_GROUPED_MATMUL_MODE_NONE
+        if tokens is not None:
+            rows = self._indices("tokens", tokens, ("int64", "int32")).spec.size
+            mode, member = "gather", c.CUDNN_MOE_GROUPED_MATMUL_MODE_GATHER
+            if tokens.shape != (1, rows, 1):
+                raise BadParamError(f"tokens has shape {tokens.shape}, but must be (1, R, 1)")
+        own = (
+            *settings(f"operation_{kind}", mode=member, math_prec=compute),
+            Setting(f"operation_{kind}_top_k", 1, "int32"),
+        )
+        reads = {"token_desc": x, "weight_desc": w, "first_token_offset_desc": starts, "token_index_desc": tokens}
         writes = {"output_desc": result_spec((1, rows, w.shape[2]), compute if dtype is None else dtype, strides)}
-        return self._add(kind, kind, {"token_desc": x, "weight_desc": w, **indices}, writes, mode=mode, own=own)[0]
+        return self._add(kind, kind, reads, writes, mode=mode, own=own)[0]
 
     @named_errors
     def dequantize(self, x: GraphTensor, scale: GraphTensor) -> GraphTensor:
         """Multiply each block of the matrices x (B, M, N) by its own number, in the type of `scale`.
 
-        `scale` is (B, M / rows, N / columns), for blocks of that many rows and columns.
+        `scale` is (B, M / rows, N / columns), for blocks of that many rows and columns. It needs cuDNN 9.13.
         """
         shape, blocks = self._own("x", x).shape, self._own("scale", scale).shape
         if len(shape) != 3 or len(blocks) != 3 or shape[0] != blocks[0] or shape[1] % blocks[1] or shape[2] % blocks[2]:
@@ -67,9 +58,10 @@ class GroupedMatmulNodes(GraphCore):
                 f"x has shape {shape} and scale has {blocks}, but they must be (B, M, N) and (B, m, n), "
                 "where m divides M and n divides N"
             )
+        # Without neg_scale, the kernel drops the signs of the scales.
         kind, block = "block_scale_dequantize", (shape[1] // blocks[1], shape[2] // blocks[2])
         own = (
-            *settings(f"operation_{kind}", math_prec=scale.dtype),
+            *settings(f"operation_{kind}", math_prec=scale.dtype, neg_scale=True),
             Setting(f"operation_{kind}_block_size", block, "int32"),
         )
         writes = {"ydesc": result_spec(shape, scale.dtype, None, x)}

@@ -18,6 +18,7 @@ from cudnn_py.runtime.faults import (  # noqa: F401  (each adds its rows)
     multi_head_attention,
     nodes,
     pointwise,
+    special_nodes,
 )
 from cudnn_py.runtime.faults.fault import ROWS
 

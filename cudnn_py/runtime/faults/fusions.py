@@ -15,49 +15,6 @@ def _compiled(*kinds: str) -> tuple[Engines, ...]:
 
 
 @row(
-    name="band-first-operand",
-    condition="a pointwise node in attention that reads an expanded band, unless its first operand is the scores",
-    effect="asking for an engine kills the process",
-    route="Graph swaps the operands of add, mul, min and max, and refuses the others. Put the scores first",
-    evidence="measured with 9.19.0 and 9.27.0, for a described H200",
-    is_in_planning=True,
-)
-def _(lab: Lab) -> None:
-    q, k, v, band = (lab.input((2, 2, 64, 32)) for _ in range(4))
-    lab.output(lab.g.attention(q, k, v, lambda scores: lab.g.expand_band(band, 64) - scores))
-    lab.plan_graph()
-
-
-@row(
-    name="concatenate-computed",
-    condition="a concatenation with a pointwise node's result among its parts",
-    effect="asking for an engine may kill the process",
-    route="Graph refuses it; compute that part in a graph of its own",
-    evidence="measured with 9.19.0, 9.27.0 and 9.29.0, for a described H200",
-    is_in_planning=True,
-)
-def _(lab: Lab) -> None:
-    y = lab.g.convolution(lab.input((2, 32, 8, 8), layout=_LAST), lab.input((32, 32, 1, 1), layout=_LAST))
-    lab.output(lab.g.concatenate([y, -y]), "float16")
-    lab.plan_graph()
-
-
-@row(
-    name="grouped-matmul-tokens",
-    condition="a grouped matmul that gathers its rows by int32 tokens",
-    effect="the kernel reads them as int64, and so reads far outside x",
-    route="Graph refuses it; give int64 tokens",
-    evidence="read in the kernel sources that 9.19.0 and 9.27.0 compile at run time",
-    versions=((9,), (9, 26)),
-)
-def _(lab: Lab) -> None:
-    x, w = lab.input((1, 64, 32)), lab.input((2, 32, 32), layout="keys")
-    starts, tokens = lab.input([[[0]], [[20]]], "int32"), lab.input(lab.np.arange(64)[None, ::-1, None], "int32")
-    lab.output(lab.g.grouped_matmul(x, w, starts, tokens=tokens), "float16")
-    lab.check_graph()
-
-
-@row(
     name="convolution-fused-groups",
     condition="pointwise nodes after a grouped convolution or its data gradient, with a tensor of a narrower type than "
     "the operands', in which a group's channels take no multiple of 16 bytes",

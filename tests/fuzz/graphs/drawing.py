@@ -26,7 +26,7 @@ class Drawing:
         self._misaligns = random.Random(f"{seed}/alignment")
         self._share_misaligned = 0.5 * (self._misaligns.random() < 0.08)
         self.half = self.pick(*_HALVES)
-        self.family = family or self.random.choice(_SPECIAL if seed < 0 else _WEIGHTED)
+        self.family = family or self.random.choice(SPECIAL if seed < 0 else _WEIGHTED)
         FAMILIES[self.family](self, self.graph)
 
     def pick(self, *choices):
@@ -329,11 +329,11 @@ _WITH_SPECIAL_NODES = (
     *(special.matmul_operands, special.single_attention, attention_steps, banded_attention_backward),
 )
 FAMILIES |= {own.__name__: own for own in _WITH_SPECIAL_NODES}
-_SPECIAL = tuple(own.__name__ for own in _WITH_SPECIAL_NODES)
+SPECIAL = tuple(own.__name__ for own in _WITH_SPECIAL_NODES)
 
 
 def family_of(seed):
     """The family that `Drawing(seed)` has, without the cost of drawing it."""
     generator = random.Random(seed)
     generator.choice(_HALVES)
-    return generator.choice(_SPECIAL if seed < 0 else _WEIGHTED)
+    return generator.choice(SPECIAL if seed < 0 else _WEIGHTED)

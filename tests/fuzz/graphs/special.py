@@ -52,12 +52,12 @@ def batch_norm_steps(d, g):
 def concatenate(d, g):
     x = _image(d)
     parts = [_image(d, like=x) for _ in range(d.pick(1, 1, 2))]
-    if d.maybe(0.4):
+    if d.maybe(0.1):
         d.finish(_convolved(d, g, g.concatenate([d.before(x, 0.15), *parts])), (0, 0, 1), reduces=0)
     else:
         y = _convolved(d, g, x)
-        parts.insert(d.random.randint(0, len(parts)), d.step(y) if d.maybe(0.3) else y)
-        d.finish(g.concatenate(parts), (0, 0, 0, 1), reduces=0)
+        parts.insert(d.random.randint(0, len(parts)), d.step(y) if d.maybe(0.1) else y)
+        d.finish(g.concatenate(parts), (0, 0, 0, 0, 1), reduces=0)
 
 
 def _dequantized(d, g, shape, order, scales):
@@ -70,19 +70,15 @@ def _dequantized(d, g, shape, order, scales):
 
 def grouped_matmul(d, g):
     experts, rows, inner, columns = d.pick(1, 2, 4, 9), d.pick(16, 100, 256, 520), d.pick(32, 128), d.pick(16, 48, 256)
-    mode, top_k = d.pick("plain", "plain", "gather", "scatter"), min(d.pick(1, 2), experts)
-    dtype, options = d.pick(*[d.half] * 6, "float32", "float8_e4m3fn"), {}
+    dtype = d.pick(*[d.half] * 6, "float32", "float8_e4m3fn")
+    tokens = d.input((1, rows, 1), d.pick("int32", "int64")) if d.maybe(0.35) else None
     d.options["allow_tf32"] = dtype == "float32"
-    x, shape = d.input((1, rows // top_k if mode == "gather" else rows, inner), dtype), (experts, inner, columns)
-    if dtype == d.half and d.maybe(0.2):
+    x, shape = d.input((1, rows // d.pick(1, 2) if tokens else rows, inner), dtype), (experts, inner, columns)
+    if dtype == d.half and d.maybe(0.3):
         w = _dequantized(d, g, shape, (0, 2, 1), d.half)
     else:
         w = d.input(shape, dtype, (0, 2, 1) if d.maybe(0.85) else None)
-    if mode != "plain":
-        options["tokens"] = d.input((1, rows, 1), d.pick("int32", "int64"))
-    if mode == "scatter":
-        options |= {"slots": d.input((1, rows, 1), "int32"), "top_k": top_k}
-    d.finish(g.grouped_matmul(d.before(x, 0.1), w, d.input((experts, 1, 1), "int32"), **options), (0, 0, 1, 2))
+    d.finish(g.grouped_matmul(d.before(x, 0.1), w, d.input((experts, 1, 1), "int32"), tokens=tokens), (0, 0, 1, 2))
 
 
 def _sliced(d, g, shape, order):
