@@ -17,11 +17,11 @@ def test_every_kind_of_node_is_drawn():
 
 def test_a_seed_replays():
     assert repr(Drawing(7).graph) == repr(Drawing(7).graph) != repr(Drawing(8).graph)
-    assert all(family_of(seed) == Drawing(seed).family for seed in range(20))
+    assert all(family_of(seed) == Drawing(seed).family for seed in range(-10, 20))
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(-8, 12))
 def test_the_first_graphs(seed):
     record = running.run({"seed": seed, "route": 0, "check": True})
     assert record["outcome"] not in running.GRAPH_FAILURES, record

@@ -27,7 +27,7 @@ def misplaced_bands(graph: Structure, node: Node) -> list[Node]:
 
 def _more_queries_than_keys(graph: Structure, node: Node) -> bool:
     queries, keys = graph.operands(node)[0].spec.shape[2:]
-    return queries > keys
+    return bool(queries > keys)
 
 
 def _misplaced_concatenation(graph: Structure, node: Node) -> bool:

@@ -46,7 +46,7 @@ def _table(records):
 
 
 def _seeds(first):
-    """Count up. Every other seed is followed by a negative one, which draws the nodes that only some releases have."""
+    """Count up. Each odd seed is followed by a negative one, which draws the nodes that only some releases have."""
     for seed in itertools.count(first):
         yield from (seed, -seed) if seed > 0 and seed % 2 else (seed,)
 
