@@ -30,11 +30,15 @@ def _more_queries_than_keys(graph: Structure, node: Node) -> bool:
     return bool(queries > keys)
 
 
+def _has_pointwise_part(graph: Structure, node: Node) -> bool:
+    return not _results(graph.of_kind("pointwise")).isdisjoint(index for _, index in node.reads)
+
+
 def _misplaced_concatenation(graph: Structure, node: Node) -> bool:
     parts, (joined,) = graph.operands(node), graph.results(node)
     computed = [index for _, index in node.reads if graph.tensors[index].role != "input"]
-    if not (convolved := _results(graph.of_kind("convolution"))):
-        return False  # no engine takes it
+    if not (convolved := _results(graph.of_kind("convolution"))) or _has_pointwise_part(graph, node):
+        return False  # no engine takes the first, and the second is a fault of its own
     if [*convolved] != computed or graph.tensors[computed[0]].role != "virtual" or graph.after(node):
         return True
     is_aligned = all(part.spec.shape[1] * joined.spec.dtype.itemsize % ALIGNMENT == 0 for part in parts)
@@ -76,9 +80,7 @@ def _on(kind: str, meets: Callable[[Structure, Node], object]) -> Callable[[Stru
 CONDITIONS = {
     "band-first-operand": _on("expand_band_matrix", misplaced_bands),
     "band-more-queries": _on("contract_band_matrix", _more_queries_than_keys),
-    "concatenate-computed": _on(
-        "concat", lambda graph, node: _results(graph.of_kind("pointwise")) & {index for _, index in node.reads}
-    ),
+    "concatenate-computed": _on("concat", _has_pointwise_part),
     "concatenate-placement": _on("concat", _misplaced_concatenation),
     "dequantize-scale-layout": _on("block_scale_dequantize", _scales_apart),
     "grouped-matmul-operand": _on("moe_grouped_matmul", _matrix_operand),
