@@ -55,7 +55,7 @@ def test_a_faulty_graph_is_refused(described, monkeypatch):
 
     for method in ("plan_graph", "check_graph", "launches"):
         monkeypatch.setattr(Lab, method, plan)
-    for name in special_guards.CONDITIONS:
+    for name in (*special_guards.CONDITIONS, "sdpa-strided-heads"):
         with pytest.raises(PlannedError) as planned:
             ROWS[FAULTS[name]](Lab(FAULTS[name]))
         if has_fault(name):

@@ -77,6 +77,16 @@ def _narrowed_result(graph: Structure, node: Node) -> bool:
     return is_single and graph.results(node)[0].spec.dtype.itemsize == 2
 
 
+def _strided_heads(graph: Structure, node: Node) -> bool:
+    """Whether forward attention's q, k, v or result has a stride other than 1 along the head's size."""
+    if node.kind != "matmul" or len(products := graph.of_kind("matmul")) != 2:
+        return False
+    (a, b), result = graph.operands(node)[:2], graph.results(node)[0]
+    axes = ((a, 3), (b, 2)) if node is products[0] else ((b, 3), (result, 3))
+    stored = ((own.spec, axis) for own, axis in axes if own.role != "virtual" and own.spec.ndim == 4)
+    return any(spec.shape[axis] > 1 and spec.strides[axis] != 1 for spec, axis in stored)
+
+
 CONDITIONS: dict[str, Callable[[Structure, Node], bool]] = {
     "convolution-fused-groups": _narrow_groups,
     "convolution-fused-input": _before_convolution,
@@ -91,4 +101,5 @@ CONDITIONS: dict[str, Callable[[Structure, Node], bool]] = {
     "resample-fused-input": lambda graph, node: (
         node.kind.startswith("resample") and graph.operands(node)[0].role != "input"
     ),
+    "sdpa-strided-heads": _strided_heads,
 }

@@ -1,4 +1,4 @@
-"""The faults of bands, concatenation, grouped matmul, dequantizing, RoPE and slices."""
+"""The faults of bands, concatenation, batch-norm finalize, grouped matmul, RoPE and slices."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from cudnn_py.arrays.dtypes import INT32
 from cudnn_py.arrays.spec import TensorSpec
 from cudnn_py.arrays.view import ALIGNMENT
 from cudnn_py.graph.compile.fusion_guards import in_memory_after, is_channels_last
-from cudnn_py.graph.structure import PRODUCTS, Node, Structure
+from cudnn_py.graph.structure import Node, Structure
 
 
 def _results(nodes: list[Node]) -> set[int]:
@@ -45,12 +45,6 @@ def _misplaced_concatenation(graph: Structure, node: Node) -> bool:
     return not (is_aligned and is_channels_last(joined.spec))
 
 
-def _scales_apart(graph: Structure, node: Node) -> bool:
-    products = graph.of_kind(*PRODUCTS)
-    is_first = any(product.reads[0][1] in _results([node, *graph.after(node)]) for product in products)
-    return bool(products) and graph.operands(node)[1].spec.strides[2 if is_first else 1] != 1
-
-
 def _matrix_operand(graph: Structure, node: Node) -> bool:
     return any(t.role == "input" and 1 not in t.spec.shape[1:] for t in in_memory_after(graph, node))
 
@@ -82,7 +76,12 @@ CONDITIONS = {
     "band-more-queries": _on("contract_band_matrix", _more_queries_than_keys),
     "concatenate-computed": _on("concat", _has_pointwise_part),
     "concatenate-placement": _on("concat", _misplaced_concatenation),
-    "dequantize-scale-layout": _on("block_scale_dequantize", _scales_apart),
+    "finalize-repeated-operand": _on(
+        "bn_finalize_statistics", lambda graph, node: len({index for _, index in node.reads}) < len(node.reads)
+    ),
+    "grouped-matmul-computed": _on(
+        "moe_grouped_matmul", lambda graph, node: any(own.role != "input" for own in graph.operands(node)[2:])
+    ),
     "grouped-matmul-operand": _on("moe_grouped_matmul", _matrix_operand),
     "grouped-matmul-tokens": _on(
         "moe_grouped_matmul", lambda graph, node: node.mode and graph.operands(node)[3].spec.dtype == INT32

@@ -150,3 +150,18 @@ def _(lab: Lab) -> None:
 def _(lab: Lab) -> None:
     lab.output(lab.g.resample("max", -lab.input((2, 8, 8, 8), layout=_LAST), 2))
     lab.check_graph()
+
+
+@row(
+    name="sdpa-strided-heads",
+    condition="fused attention whose q, k, v or result has a stride other than 1 along the head's size",
+    effect="asking for an engine kills the process",
+    route="Graph refuses it; keep each head's values adjacent",
+    evidence="measured with 9.19.0 and 9.27.0, for a described H200; 9.29.0 does not crash",
+    versions=((9,), (9, 28)),
+    is_in_planning=True,
+)
+def _(lab: Lab) -> None:
+    q, k = (lab.input((1, 4, 128, 64)) for _ in "qk")
+    lab.output(lab.g.attention(q, k, lab.input((1, 4, 128, 64), layout="keys")))
+    lab.plan_graph()

@@ -1,4 +1,4 @@
-"""The faults of bands, concatenation, grouped matmul, dequantizing, RoPE and slices."""
+"""The faults of bands, concatenation, batch-norm finalize, grouped matmul, RoPE and slices."""
 
 from typing import Any
 
@@ -6,7 +6,6 @@ from cudnn_py.runtime.faults.fault import LATER, Engines, Lab, row
 
 _LAST = "channels_last"
 _ON_BOTH, _ON_9_27 = "measured on an H200 with 9.19.0 and 9.27.0", "measured on an H200 with 9.27.0"
-_IN_SOURCES = "read in the kernel sources that 9.19.0 and 9.27.0 compile at run time"
 _IN_PLANNING = "measured with 9.19.0 and 9.27.0, for a described H200"
 
 
@@ -52,7 +51,8 @@ def _(lab: Lab) -> None:
     g, (q, y, dy) = lab.g, (lab.input((1, 2, 128, 64)) for _ in range(3))
     k, v = (lab.input((1, 2, 64, 64), layout="keys") for _ in range(2))
     dots = lab.output(g.reduce("add", dy * y, -1) * 1)
-    p = g.pointwise("exp", q @ k * 0.125 - lab.input((1, 2, 128, 1), "float32"))
+    scores = q @ k * 0.125 + g.expand_band(lab.input((1, 2, 128, 32)), 64)
+    p = g.pointwise("exp", scores - lab.input((1, 2, 128, 1), "float32"))
     lab.output(p.mT @ dy, "float16")
     lab.output(g.contract_band(ds := (dy @ v - dots) * p, 32), "float16")
     lab.output((ds := ds * 0.125).mT @ q, "float16")
@@ -99,15 +99,28 @@ def _(lab: Lab) -> None:
 
 
 @row(
-    name="dequantize-scale-layout",
-    condition="a dequantized operand whose scales do not have a stride of 1 along the product's inner axis",
-    effect="the kernel reads them as if they had, so also beyond their array",
-    route="Graph refuses it; make the first operand's scales row-major, and the second's column-major",
-    evidence=_IN_SOURCES,
+    name="finalize-repeated-operand",
+    condition="a batch_norm_finalize that is given one tensor for several of its operands",
+    effect="the kernel makes an illegal access",
+    route="Graph refuses it; declare the array once for each operand",
 )
 def _(lab: Lab) -> None:
-    w = lab.g.dequantize(lab.input((1, 256, 64), "float8_e4m3fn", "keys"), lab.input((1, 4, 64)))
-    lab.output(lab.input((1, 64, 256)) @ w)
+    x = lab.input(lab.np.ones((1, 64, 1, 1)), "float32", _LAST)
+    for result in lab.g.batch_norm_finalize(x, x, x, x, count=64, running_mean=x, running_var=x):
+        lab.output(result)
+    lab.check_graph()
+
+
+@row(
+    name="grouped-matmul-computed",
+    condition="a grouped matmul whose starts or tokens are another node's result",
+    effect="the kernel makes an illegal access",
+    route="Graph refuses it; compute them in a graph of their own",
+    evidence=_ON_9_27,
+)
+def _(lab: Lab) -> None:
+    tokens = lab.g.pointwise("identity", lab.input(lab.np.arange(256)[None, :, None], "int64"), dtype="int64")
+    lab.output(_grouped(lab, tokens=tokens), "float16")
     lab.check_graph()
 
 
@@ -129,7 +142,7 @@ def _(lab: Lab) -> None:
     condition="a grouped matmul that gathers its rows by int32 tokens",
     effect="the kernel reads them as int64, and so reads far outside x",
     route="Graph refuses it; give int64 tokens",
-    evidence=_IN_SOURCES,
+    evidence="measured on an H200 with 9.19.0; 9.27.0 is right",
     versions=((9,), (9, 26)),
 )
 def _(lab: Lab) -> None:
@@ -156,7 +169,7 @@ def _(lab: Lab) -> None:
     "at multiples of 16 bytes",
     effect="the values are wrong, or the kernel faults",
     route="Graph refuses it; keep each head's values adjacent",
-    evidence=_ON_9_27,
+    evidence=_ON_BOTH,
 )
 def _(lab: Lab) -> None:
     y = lab.g.sdpa(*(lab.input((2, 2, 100, 64)) for _ in "qkv"))[0]
