@@ -7,10 +7,10 @@ from collections.abc import Callable
 from cudnn_py.arrays.dtypes import FLOAT32
 from cudnn_py.arrays.spec import TensorSpec, image_order
 from cudnn_py.arrays.view import ALIGNMENT
-from cudnn_py.graph.structure import Node, Structure, TensorEntry
+from cudnn_py.graph.structure import REDUCTIONS, Node, Structure, TensorEntry
 
 
-def _in_memory_after(graph: Structure, start: Node) -> list[TensorEntry]:
+def in_memory_after(graph: Structure, start: Node) -> list[TensorEntry]:
     """List the inputs, constants and outputs of the pointwise nodes that the node's result reaches."""
     nodes = (node for node in graph.after(start) if node.kind == "pointwise")
     return [
@@ -31,7 +31,7 @@ def _after_convolution(graph: Structure, node: Node) -> bool:
         return False
     alone = 0 if node.kind.endswith("filter") else 1
     merged = [axis for axis, size in enumerate(shape) if size > 1 and axis != alone]
-    specs = [tensor.spec for tensor in _in_memory_after(graph, node) if tensor.spec.ndim == len(shape)]
+    specs = [tensor.spec for tensor in in_memory_after(graph, node) if tensor.spec.ndim == len(shape)]
     return any(not is_channels_last(spec) or len({spec.shape[axis] == 1 for axis in merged}) > 1 for spec in specs)
 
 
@@ -41,7 +41,7 @@ def _before_convolution(graph: Structure, node: Node) -> bool:
 
 
 def _reduced_channels_first(graph: Structure, node: Node) -> bool:
-    is_reduced = node.kind.startswith("convolution") and any(own.kind == "reduction" for own in graph.after(node))
+    is_reduced = node.kind.startswith("convolution") and any(own.kind in REDUCTIONS for own in graph.after(node))
     return is_reduced and not all(is_channels_last(tensor.spec) for tensor in graph.operands(node)[:2])
 
 
@@ -52,7 +52,7 @@ def _narrow_groups(graph: Structure, node: Node) -> bool:
     data, w = graph.operands(node)[:2]
     result = graph.results(node)[0].spec
     groups = (data.spec if node.kind.endswith("forward") else result).shape[1] // w.spec.shape[1]
-    specs = [tensor.spec for tensor in _in_memory_after(graph, node) if tensor.spec.shape[1:2] != (1,)]
+    specs = [tensor.spec for tensor in in_memory_after(graph, node) if tensor.spec.shape[1:2] != (1,)]
     widths = [spec.dtype.itemsize for spec in specs if spec.dtype.itemsize < data.spec.dtype.itemsize]
     return groups > 1 and any(result.shape[1] // groups * width % ALIGNMENT for width in widths)
 
@@ -69,12 +69,22 @@ def _fp8_with_constants(graph: Structure, node: Node) -> bool:
     if (graph.kind, node.kind) != ("fused matmul", "matmul"):
         return False
     is_fp8 = graph.operands(node)[0].spec.dtype.name.startswith("float8")
-    return is_fp8 and any(tensor.role == "scalar" for tensor in _in_memory_after(graph, node))
+    return is_fp8 and any(tensor.role == "scalar" for tensor in in_memory_after(graph, node))
 
 
 def _narrowed_result(graph: Structure, node: Node) -> bool:
     is_single = graph.kind == "matmul" and graph.operands(node)[0].spec.dtype == FLOAT32
     return is_single and graph.results(node)[0].spec.dtype.itemsize == 2
+
+
+def _strided_heads(graph: Structure, node: Node) -> bool:
+    """Whether forward attention's q, k, v or result has a stride other than 1 along the head's size."""
+    if node.kind != "matmul" or len(products := graph.of_kind("matmul")) != 2:
+        return False
+    (a, b), result = graph.operands(node)[:2], graph.results(node)[0]
+    axes = ((a, 3), (b, 2)) if node is products[0] else ((b, 3), (result, 3))
+    stored = ((own.spec, axis) for own, axis in axes if own.role != "virtual" and own.spec.ndim == 4)
+    return any(spec.shape[axis] > 1 and spec.strides[axis] != 1 for spec, axis in stored)
 
 
 CONDITIONS: dict[str, Callable[[Structure, Node], bool]] = {
@@ -91,4 +101,5 @@ CONDITIONS: dict[str, Callable[[Structure, Node], bool]] = {
     "resample-fused-input": lambda graph, node: (
         node.kind.startswith("resample") and graph.operands(node)[0].role != "input"
     ),
+    "sdpa-strided-heads": _strided_heads,
 }

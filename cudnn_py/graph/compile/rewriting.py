@@ -8,14 +8,29 @@ from collections import Counter
 from cudnn_py.arrays.spec import TensorSpec, byte_range, packed, same_layout
 from cudnn_py.graph.compile.fusion_guards import led_by_an_input
 from cudnn_py.graph.compile.merging import merge_axes
+from cudnn_py.graph.compile.special_guards import misplaced_bands
 from cudnn_py.graph.structure import Node, Structure, axis_order, with_rank
+from cudnn_py.runtime.faults import has_fault
 
 _MATRIX_RANK = 3  # a matmul and gen_index need a batch axis
 _COMMUTATIVE = ("add", "mul", "min", "max", "cmp_eq", "cmp_neq")
 
 
 def for_cudnn(graph: Structure) -> Structure:
-    return merge_axes(merge_rows(align_ranks(put_norms_first(fold_views(graph)))))
+    return merge_axes(merge_rows(align_ranks(order_operands(fold_views(drop_unused(graph))))))
+
+
+def drop_unused(graph: Structure) -> Structure:
+    """Leave out the statistics of `sdpa` and `fused_softmax` that nothing uses."""
+    if not (optional := graph.of_kind("sdpa", "softmax")):
+        return graph
+    read = {index for node in graph.nodes for _, index in node.reads}
+
+    def trimmed(node: Node) -> Node:
+        used = (port for port in node.writes[1:] if port[1] in read or graph.tensors[port[1]].role == "output")
+        return node._replace(writes=(node.writes[0], *used))
+
+    return graph._replace(nodes=tuple(trimmed(node) if node in optional else node for node in graph.nodes))
 
 
 def fold_views(graph: Structure) -> Structure:
@@ -44,9 +59,18 @@ def fold_views(graph: Structure) -> Structure:
     return Structure(tuple(tensors), tuple(nodes))
 
 
-def put_norms_first(graph: Structure) -> Structure:
-    """Swap the operands of a node with the fault "norm-fused-order", where their order does not matter."""
-    faulty = [later for node in graph.of_kind("norm_forward") for later in led_by_an_input(graph, node)]
+def order_operands(graph: Structure) -> Structure:
+    """Swap the operands of a node with the fault "norm-fused-order" or "band-first-operand", if that is harmless.
+
+    A concatenation gets its computed part first, for the fault "concatenate-partial": see `record_launch`.
+    """
+    if graph.of_kind("concat") and has_fault("concatenate-partial"):
+
+        def sorted_parts(node: Node) -> Node:
+            return node._replace(reads=tuple(sorted(node.reads, key=lambda own: graph.tensors[own[1]].role == "input")))
+
+        graph = graph._replace(nodes=tuple(sorted_parts(own) if own.kind == "concat" else own for own in graph.nodes))
+    faulty = [later for node in graph.nodes for later in led_by_an_input(graph, node) + misplaced_bands(graph, node)]
 
     def swapped(node: Node) -> Node:
         (port, first), (other_port, second) = node.reads
