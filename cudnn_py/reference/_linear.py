@@ -23,17 +23,33 @@ class LinearGrads(NamedTuple):
     bias: Array | None
 
 
-def matmul(a: ArrayLike, b: ArrayLike, bias: ArrayLike | None = None, *, activation: str | None = None) -> Array:
-    """`activation(a @ b + bias)`."""
-    total = float64(float64(a) @ float64(b) + (0 if bias is None else float64(bias)))
-    return total if activation is None else _activation.activation(total, activation)
+def matmul(
+    a: ArrayLike,
+    b: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    activation: str | None = None,
+    a_descale: ArrayLike | None = None,
+    b_descale: ArrayLike | None = None,
+    out_scale: ArrayLike | None = None,
+) -> Array:
+    """`activation(a @ b + bias)`. The descales multiply `a` and `b`, and `out_scale` the result."""
+    total = float64(_scaled(a, a_descale) @ _scaled(b, b_descale) + (0 if bias is None else float64(bias)))
+    return _scaled(total if activation is None else _activation.activation(total, activation), out_scale)
 
 
 def matmul_backward(
-    dy: ArrayLike, a: ArrayLike, b: ArrayLike, bias: ArrayLike | None = None, *, activation: str | None = None
+    dy: ArrayLike,
+    a: ArrayLike,
+    b: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    activation: str | None = None,
+    a_descale: ArrayLike | None = None,
+    b_descale: ArrayLike | None = None,
 ) -> MatmulGrads:
-    """The gradients of `matmul`."""
-    dy, a, b = float64(dy), float64(a), float64(b)
+    """The gradients of `matmul`. Those of `a` and `b` are with respect to their descaled values."""
+    dy, a, b = float64(dy), _scaled(a, a_descale), _scaled(b, b_descale)
     if activation is not None:
         dy = _activation.activation_backward(dy, matmul(a, b, bias), activation).x
     # A vector is a row on the left and a column on the right, and the product has lost that axis.
@@ -46,17 +62,42 @@ def matmul_backward(
     )
 
 
-def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, *, activation: str | None = None) -> Array:
-    """`activation(x @ weight.T + bias)`."""
-    return matmul(x, float64(weight).T, bias, activation=activation)
+def linear(
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    activation: str | None = None,
+    x_descale: ArrayLike | None = None,
+    weight_descale: ArrayLike | None = None,
+    out_scale: ArrayLike | None = None,
+) -> Array:
+    """`activation(x @ weight.T + bias)`. The descales multiply `x` and `weight`, and `out_scale` the result."""
+    b = _scaled(weight, weight_descale).T
+    return matmul(x, b, bias, activation=activation, a_descale=x_descale, out_scale=out_scale)
 
 
 def linear_backward(
-    dy: ArrayLike, x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, *, activation: str | None = None
+    dy: ArrayLike,
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    activation: str | None = None,
+    x_descale: ArrayLike | None = None,
+    weight_descale: ArrayLike | None = None,
 ) -> LinearGrads:
-    """The gradients of `linear`."""
-    grads = matmul_backward(dy, x, float64(weight).T, bias, activation=activation)
+    """The gradients of `linear`. Those of `x` and `weight` are with respect to their descaled values."""
+    grads = matmul_backward(dy, x, _scaled(weight, weight_descale).T, bias, activation=activation, a_descale=x_descale)
     return LinearGrads(grads.a, grads.b.T, grads.bias)
+
+
+def _scaled(values: ArrayLike, scale: ArrayLike | None) -> Array:
+    """A scale with one element may have any number of axes."""
+    if scale is None:
+        return float64(values)
+    factor = float64(scale)
+    return float64(float64(values) * (factor.item() if factor.size == 1 else factor))
 
 
 def _sum_to(values: Array, shape: tuple[int, ...]) -> Array:

@@ -52,6 +52,7 @@ def batch(seed, number, operations=ROUND, shallow=False, dynamic=False):
     names = [name for name in kind._Inputs._fields if name in (*kind._Grads._fields, "running_mean", "running_var")]
     rare = {"mask", "sinks", *{"residual"} & kind._Inputs._field_defaults.keys()}
     names = [name for name in (*names, "mask") if problem.get(name, name not in rare)]
+    names += [name for name in kind._Inputs._fields if "fp8" in problem and name.endswith("_descale")]
     usual = rng.choice([fuzzing.usual_layout, "packed"])
     values = [*ranges.RANGES, *fuzzing.more_ranges(problem)]
     # New strides may mean new graphs, and new values never do.

@@ -23,7 +23,7 @@ _SELECTING = ("min", "max", "abs_max", "floor", "ceil")
 
 def precision(case):
     """The type whose rounding the case is allowed. TF32 has float16's digits."""
-    return "float16" if case.dtype == "float32" and case.op.allow_tf32 else case.dtype
+    return "float16" if case.dtype == "float32" and case.op.allow_tf32 else getattr(case, "precision", case.dtype)
 
 
 def _steps(case):

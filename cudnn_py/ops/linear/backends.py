@@ -1,4 +1,4 @@
-"""The two kinds of graph that multiply a batch of matrices."""
+"""The kinds of graph that multiply a batch of matrices."""
 
 from __future__ import annotations
 
@@ -6,15 +6,21 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+from cudnn_py import _foreign
+from cudnn_py._core.copies import staging
 from cudnn_py._core.recorder import Recorder, round_up
 from cudnn_py._core.region import Region
-from cudnn_py.arrays.dtypes import FLOAT64, DType, compute_type
+from cudnn_py.arrays.dtypes import FLOAT32, FLOAT64, DType, compute_type
+from cudnn_py.arrays.spec import TensorSpec
 from cudnn_py.arrays.view import ALIGNMENT
+from cudnn_py.errors import NotSupportedError
 from cudnn_py.graph.builder import Graph
+from cudnn_py.graph.core import GraphTensor
 from cudnn_py.graph.engines import PreferredEngine
 from cudnn_py.graph.recording import record_graph
 from cudnn_py.ops.base.contract import Definition
 from cudnn_py.ops.common.activations import activation_node
+from cudnn_py.ops.linear import fp8
 
 # On Hopper, the heuristics put a configuration for small fused products first. On (8192, 512) @ (512, 512), their third
 # takes two thirds of its time.
@@ -32,6 +38,20 @@ class Sizes(NamedTuple):
     columns: int
 
 
+class Scales(NamedTuple):
+    """What multiplies FP8 operands, and an FP8 result.
+
+    Each has one element, or else `a` has one for each row of each matrix, and `b` one for each column.
+    """
+
+    a: Region | None = None
+    b: Region | None = None
+    out: Region | None = None
+
+
+UNSCALED = Scales()
+
+
 class Product(NamedTuple):
     """`out = activation(a @ b + bias)`, on regions of three axes. `bias` is (1, 1, columns)."""
 
@@ -40,6 +60,7 @@ class Product(NamedTuple):
     out: Region
     bias: Region | None = None
     activation: str | None = None
+    scales: Scales = UNSCALED
 
     @property
     def sizes(self) -> Sizes:
@@ -61,8 +82,24 @@ class ProductBackend(ABC):
     longest: ClassVar[int]
     """The most rows, terms or columns in one launch."""
 
+    @property
+    def itemsize(self) -> int:
+        """The bytes that an element counts for in the limit on a launch."""
+        return self.dtype.itemsize
+
     def most_matrices(self, sizes: Sizes) -> int:
         return _MOST_MATRICES
+
+    def by_column(self, a: Region, b: Region) -> tuple[bool, bool]:
+        """Whether it wants each of these operands column-major."""
+        return is_column_major(a) and not is_column_major(b), is_column_major(b)
+
+    def operand(self, recorder: Recorder, region: Region, spec: TensorSpec) -> Region:
+        """Give an operand or the bias in the shape and strides of `spec`, and in the type that it takes."""
+        return staging.padded(recorder, region, spec)
+
+    def result_type(self, wanted: DType) -> DType:
+        return max(self.dtype, wanted, key=lambda dtype: dtype.itemsize)
 
     def padded(self, sizes: Sizes, a_by_column: bool, b_by_column: bool) -> Sizes:
         """The sizes that the operands must be filled up to."""
@@ -99,18 +136,55 @@ class MatmulBackend(ProductBackend):
         return Sizes(sizes.matrices, *(round_up(max(size, 2), unit if inner else 1) for size, inner in pairs))
 
     def record(self, recorder: Recorder, product: Product) -> None:
-        a, b, out, bias, activation = product
+        a, b, out, bias, activation, scales = product
         graph, regions = Graph(compute_dtype=compute_type(self.dtype)), {"a": a, "b": b, "out": out}
+
+        def then(result: GraphTensor, mode: str, name: str, operand: Region | None) -> GraphTensor:
+            if operand is None:
+                return result
+            regions[name] = operand
+            return graph.pointwise(mode, result, graph.input(name, operand.spec))
+
         result = graph.matmul(graph.input("a", a.spec), graph.input("b", b.spec))
-        if bias is not None:
-            result, regions["bias"] = graph.pointwise("add", result, graph.input("bias", bias.spec)), bias
+        result = then(then(result, "mul", "a_descale", scales.a), "mul", "b_descale", scales.b)
+        result = then(result, "add", "bias", bias)
         if activation is not None:
             result = activation_node(graph, activation, result, out.dtype)
-        graph.output("out", result, dtype=out.dtype)
-        is_fused, (_, rows, terms, columns) = bias is not None or activation is not None, product.sizes
+        graph.output("out", then(result, "mul", "out_scale", scales.out), dtype=out.dtype)
+        self._launch(recorder, graph, regions, self._preferred(recorder, product))
+
+    def _preferred(self, recorder: Recorder, product: Product) -> tuple[PreferredEngine, ...]:
+        is_fused, (_, rows, terms, columns) = product.bias or product.activation, product.sizes
         is_large = min(rows, terms, columns) >= _LARGE_SIDE and rows * columns >= _LARGE_RESULT
         suits = is_fused and is_large and self.dtype.itemsize == 2 and recorder.compute_capability == (9, 0)
-        self._launch(recorder, graph, regions, (_LARGE_TILES,) if suits else ())
+        return (_LARGE_TILES,) if suits else ()
+
+
+class Fp8Backend(MatmulBackend):
+    """A matmul node on a row-major `a` and a column-major `b`, each of either FP8 type, and then their scales."""
+
+    @property
+    def itemsize(self) -> int:
+        return FLOAT32.itemsize  # the widest result
+
+    def by_column(self, a: Region, b: Region) -> tuple[bool, bool]:
+        return False, True
+
+    def operand(self, recorder: Recorder, region: Region, spec: TensorSpec) -> Region:
+        spec = TensorSpec(spec.shape, region.dtype, spec.strides)
+        return staging.padded(recorder, fp8.in_order_of(recorder, region, spec), spec)
+
+    def result_type(self, wanted: DType) -> DType:
+        return wanted
+
+    def padded(self, sizes: Sizes, a_by_column: bool, b_by_column: bool) -> Sizes:
+        return sizes._replace(terms=round_up(sizes.terms, ALIGNMENT), columns=round_up(sizes.columns, ALIGNMENT))
+
+    def record(self, recorder: Recorder, product: Product) -> None:
+        if recorder.compute_capability < (8, 9):
+            found = _foreign.dotted(recorder.compute_capability)
+            raise NotSupportedError(f"an FP8 product needs compute capability 8.9, not {found}")
+        super().record(recorder, product)
 
 
 class ConvolutionBackend(ProductBackend):

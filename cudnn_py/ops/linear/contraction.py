@@ -15,7 +15,7 @@ from cudnn_py._core.copies import copying, staging
 from cudnn_py._core.recorder import Recorder
 from cudnn_py._core.region import Region
 from cudnn_py.arrays.spec import TensorSpec, moving_axes, packed
-from cudnn_py.ops.linear.backends import Product, ProductBackend
+from cudnn_py.ops.linear.backends import UNSCALED, Product, ProductBackend, Scales
 from cudnn_py.ops.linear.tiling import FORWARD, RIGHT_GRADIENT, Names, multiply
 
 _ONES = 8  # the narrowest operand that a matmul takes without padding
@@ -32,11 +32,13 @@ def contract(
     bias: Region | None = None,
     activation: str | None = None,
     names: Names = FORWARD,
+    scales: Scales = UNSCALED,
 ) -> None:
     """`out = activation(a @ b + bias)`, summed over the batch axes where `out` has size 1.
 
     The three have the same number of axes, and at least two. `bias` is (1, 1, columns). It needs a `b` without a
-    batch, and neither it nor `activation` goes with an empty operand.
+    batch, and neither it nor `activation` goes with an empty operand. Each of `scales` broadcasts to its array,
+    with a size of 1 along the terms.
     """
     if not (a.size and b.size):
         staging.clear(recorder, out)
@@ -60,12 +62,22 @@ def contract(
             shape = [math.prod(region.shape[axis] for axis in group) for group in groups]
             return region.view(shape, [_step(region, group) for group in groups])
 
+        def as_vectors(scale: Region | None, shape: Sequence[int], *groups: Sequence[int]) -> Region | None:
+            if scale is None or scale.without_repeats().size == 1:
+                return scale and scale.view((1, 1, 1))
+            return as_matrices(scale.broadcast(shape), matrices, *groups)
+
         left, right = (
             as_matrices(a, matrices, rows, [*terms, last]),
             as_matrices(b, matrices, [*terms, last - 1], columns),
         )
         result = as_matrices(out, matrices, rows, columns)
-        multiply(recorder, backend, Product(left, right, result, bias, activation), names)
+        scales = Scales(
+            as_vectors(scales.a, (*a.shape[:-1], 1), rows, [last]),
+            as_vectors(scales.b, (*b.shape[:-2], 1, b.shape[-1]), [last - 1], columns),
+            as_vectors(scales.out, ()),
+        )
+        multiply(recorder, backend, Product(left, right, result, bias, activation, scales), names)
 
 
 def _moving(region: Region, group: Sequence[int]) -> list[tuple[int, int]]:

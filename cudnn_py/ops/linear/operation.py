@@ -8,24 +8,28 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from functools import partial
+from typing import Any, ClassVar, Literal, Unpack
 
-from cudnn_py.arrays.dtypes import FLOAT32, FLOAT64, require_float
+from cudnn_py.arrays.dtypes import FLOAT32, FLOAT64, FLOATS, FP8, DType, as_dtype
 from cudnn_py.arrays.spec import TensorSpec, packed
-from cudnn_py.errors import BadParamError
+from cudnn_py.errors import BadParamError, NotSupportedError
 from cudnn_py.ops.base.aliases import A, Array, Arrays, Needs, SpecLike
 from cudnn_py.ops.base.contract import Route, Sizes, Specs
 from cudnn_py.ops.base.operation import Operation
 from cudnn_py.ops.common.activations import Mode, check_activation, keeps_pre_activation
 from cudnn_py.ops.common.layouts import broadcast_shape, like
+from cudnn_py.ops.linear import fp8
 from cudnn_py.ops.linear.arguments import (
     LinearGrads,
     LinearInputs,
+    LinearScales,
     MatmulGrads,
     MatmulInputs,
+    MatmulScales,
     ProductSaved,
 )
-from cudnn_py.ops.linear.backends import ConvolutionBackend, MatmulBackend
+from cudnn_py.ops.linear.backends import ConvolutionBackend, Fp8Backend, MatmulBackend, ProductBackend
 from cudnn_py.ops.linear.route import Axes, ProductRoute
 from cudnn_py.runtime.handle import Handle
 
@@ -34,9 +38,10 @@ _MOST_GROUPS = 1024  # a convolution's plain engines may launch a kernel for eac
 
 @dataclass(frozen=True, kw_only=True)
 class _Product(Operation):
-    """`activation(a @ b + bias)`, for three inputs in that order."""
+    """`activation(a @ b + bias)`, for three inputs in that order. FP8's three scales follow them."""
 
     activation: Mode | None = None
+    out_dtype: Any = None
 
     _Saved: ClassVar[Any] = ProductSaved
     _positional: ClassVar[int] = 3
@@ -44,48 +49,74 @@ class _Product(Operation):
     _transposes_b: ClassVar[bool]
 
     def _check_options(self) -> dict[str, object]:
-        return {"activation": check_activation(self.activation)}
+        return {"activation": check_activation(self.activation), "out_dtype": fp8.check_out_dtype(self.out_dtype)}
 
     @abstractmethod
     def _output_shape(self, inputs: Any) -> tuple[Any, ...]:
         """Check that the shapes fit together."""
 
-    def _specs(self, inputs: Any, for_backward: bool) -> Specs:
+    def _output_type(self, inputs: Any) -> DType:
+        return as_dtype(self.out_dtype or "bfloat16") if fp8.is_fp8(inputs[0].dtype) else inputs[0].dtype
+
+    def _check_plain_inputs(self, inputs: Any) -> None:
+        """Check the types where the first is not FP8."""
         lead, dtype = inputs._fields[0], inputs[0].dtype
-        require_float(lead, dtype)
-        for name, spec in inputs._asdict().items():
+        if dtype.name not in FLOATS:
+            raise BadParamError(f"{lead} is {dtype}, but must be one of {', '.join((*FLOATS, *FP8))}")
+        for position, (name, spec) in enumerate(inputs._asdict().items()):
+            if spec is not None and position >= self._positional:
+                raise BadParamError(f"{name} is given, but it is for FP8, and {lead} is {dtype}")
             if spec is not None and spec.dtype != dtype:
                 raise BadParamError(f"{name} is {spec.dtype}, but {lead} is {dtype}")
-            if name != "bias" and not spec.ndim:
+        if self.out_dtype not in (None, dtype.name):
+            raise BadParamError(f"out_dtype is {self.out_dtype}, but {lead} is {dtype}, and only FP8 changes its type")
+
+    def _specs(self, inputs: Any, for_backward: bool) -> Specs:
+        (a, b, bias), dtype = inputs[:3], self._output_type(inputs)
+        for name, spec in zip(inputs._fields, (a, b), strict=False):
+            if not spec.ndim:
                 raise BadParamError(f"{name} has shape (), but needs at least one axis")
+        if fp8.is_fp8(a.dtype):
+            fp8.check_inputs(inputs, dtype, -1 if self._transposes_b else -2)
+        else:
+            self._check_plain_inputs(inputs)
         y = packed(self._output_shape(inputs), dtype)
+        if for_backward and fp8.is_fp8(dtype):
+            raise NotSupportedError(
+                f"out_dtype is {dtype}, but an FP8 output has no backward; make a plain call, or use a half type"
+            )
         saved = ProductSaved(y if keeps_pre_activation(self.activation) else None)
-        return Specs(y, saved, self._Grads(*(spec and like(spec) for spec in inputs)))
+        return Specs(y, saved, self._Grads(like(a, dtype), like(b, dtype), bias and like(bias)))
 
     def _routes(self, inputs: Any) -> Sequence[Route]:
-        (a, b, _), dtype = inputs, inputs[0].dtype
-        common = Axes(a.ndim, b.ndim, self._transposes_b), self.activation
-        exact = ProductRoute("float64", MatmulBackend(FLOAT64, self), *common, is_last_resort=True)
-        if dtype == FLOAT64:
+        (a, b), dtype = inputs[:2], self._output_type(inputs)
+        route = partial(ProductRoute, axes=Axes(a.ndim, b.ndim, self._transposes_b), activation=self.activation)
+        exact = route("float64", MatmulBackend(FLOAT64, self), is_last_resort=True)
+        route = partial(route, backward_fallback=exact)
+        names, backend = ["fused", "matmul"] if self._can_fuse(inputs) else ["matmul"], self._backend(a, b, dtype)
+        if fp8.is_fp8(a.dtype):
+            own = Fp8Backend(a.dtype, self)
+            return [route(name, own, fuses=name == "fused", gradient_backend=backend) for name in names]
+        if backend.dtype == FLOAT64:
             return [exact]
-        routes = []
+        names = ["convolution"] if isinstance(backend, ConvolutionBackend) else names
+        return [*(route(name, backend, fuses=name == "fused") for name in names), exact]
+
+    def _backend(self, a: TensorSpec, b: TensorSpec, dtype: DType) -> ProductBackend:
+        """Choose the fastest one that keeps the digits of `dtype`."""
         if dtype != FLOAT32 or self.allow_tf32:
-            for name in ("fused", "matmul") if self._can_fuse(inputs) else ("matmul",):
-                backend = MatmulBackend(dtype, self)
-                routes.append(ProductRoute(name, backend, *common, fuses=name == "fused", backward_fallback=exact))
-        elif _pairs_of_matrices(a, b) <= _MOST_GROUPS:
-            routes.append(
-                ProductRoute("convolution", ConvolutionBackend(dtype, self), *common, backward_fallback=exact)
-            )
-        return [*routes, exact]
+            return MatmulBackend(dtype, self)
+        if _pairs_of_matrices(a, b) <= _MOST_GROUPS:
+            return ConvolutionBackend(dtype, self)
+        return MatmulBackend(FLOAT64, self)
 
     def _can_fuse(self, inputs: Any) -> bool:
         """Only what means the same to every engine is fused: cuBLASLt has no leaky ReLU, and one kind of bias."""
-        a, b, bias = inputs
+        a, b, bias = inputs[:3]
         if not (a.size and b.size) or self.activation == "leaky_relu":
             return False
         if bias is None:
-            return self.activation is not None
+            return self.activation is not None or self.out_dtype in FP8
         if b.ndim == 1:
             return bool(bias.size == 1)
         columns = b.shape[0 if self._transposes_b else -1]
@@ -105,6 +136,13 @@ class Linear(_Product):
     As in PyTorch, a weight of (in,) drops the last axis, and a bias of () serves every output.
 
     - `activation` is None or one of `Activation`'s modes. For "relu", backward needs `y`.
+    - `out_dtype` is the output's type where `x` and `weight` are FP8: bfloat16 by default, float16, float32 or FP8.
+      The gradients of those two have it too, and an FP8 output has none.
+
+    FP8 also takes these keywords, as float32 arrays:
+
+    - `x_descale`, `weight_descale`: multiply `x` and `weight`. Each has one element, or one for each row, as (..., 1).
+    - `out_scale`: one element, which multiplies the output before it is rounded to FP8.
 
     >>> x, weight = dnn.asarray([[1, 2]], "float32"), dnn.asarray([[1, 0], [0, 1], [1, 1]], "float32")
     >>> bias = dnn.asarray([10, 20, 30], "float32")
@@ -125,9 +163,10 @@ class Linear(_Product):
         out: Array | None = None,
         stream: object = None,
         handle: Handle | None = None,
+        **scales: Unpack[LinearScales],
     ) -> A:
         """Compute the output, into `out` if it is given."""
-        return self._call((x, weight, bias, out), stream, handle)
+        return self._call((x, weight, bias, out), stream, handle, scales)
 
     def forward(
         self,
@@ -139,9 +178,10 @@ class Linear(_Product):
         saved: Arrays | None = None,
         stream: object = None,
         handle: Handle | None = None,
+        **scales: Unpack[LinearScales],
     ) -> tuple[A, ProductSaved[A]]:
         """Compute the output, and the `saved` that `backward` takes."""
-        return self._forward((x, weight, bias, out, saved), stream, handle)
+        return self._forward((x, weight, bias, out, saved), stream, handle, scales)
 
     def backward(
         self,
@@ -156,19 +196,22 @@ class Linear(_Product):
         out: Arrays | None = None,
         stream: object = None,
         handle: Handle | None = None,
+        **scales: Unpack[LinearScales],
     ) -> LinearGrads[A]:
         """Compute the gradients named in `needs`, or all, from `dy` and forward's inputs and results."""
-        return self._backward((x, weight, bias, dy, y, saved, out, needs), stream, handle)
+        return self._backward((x, weight, bias, dy, y, saved, out, needs), stream, handle, scales)
 
-    def infer(self, x: SpecLike, weight: SpecLike, bias: SpecLike | None = None) -> TensorSpec:
+    def infer(
+        self, x: SpecLike, weight: SpecLike, bias: SpecLike | None = None, **scales: Unpack[LinearScales]
+    ) -> TensorSpec:
         """Give the spec of the output, from specs or arrays. It needs no GPU."""
-        return self._infer_output((x, weight, bias))
+        return self._infer_output((x, weight, bias), scales)
 
     def infer_forward(
-        self, x: SpecLike, weight: SpecLike, bias: SpecLike | None = None
+        self, x: SpecLike, weight: SpecLike, bias: SpecLike | None = None, **scales: Unpack[LinearScales]
     ) -> tuple[TensorSpec, ProductSaved[TensorSpec]]:
         """Give the specs of what `forward` returns."""
-        return self._infer_forward((x, weight, bias))
+        return self._infer_forward((x, weight, bias), scales)
 
     def infer_backward(
         self,
@@ -177,15 +220,16 @@ class Linear(_Product):
         bias: SpecLike | None = None,
         *,
         needs: Needs[Literal["x", "weight", "bias"]] | None = None,
+        **scales: Unpack[LinearScales],
     ) -> LinearGrads[TensorSpec]:
         """Give the specs of what `backward` returns."""
-        return self._infer_backward((x, weight, bias), needs)
+        return self._infer_backward((x, weight, bias), needs, scales)
 
     def _sizes(self, inputs: LinearInputs) -> Sizes:
         return Sizes(inputs.weight.shape, {"rows": math.prod(inputs.x.shape[:-1])})
 
     def _output_shape(self, inputs: LinearInputs) -> tuple[Any, ...]:
-        x, weight, bias = inputs
+        x, weight, bias = inputs[:3]
         if weight.ndim > 2 or weight.shape[-1] != x.shape[-1]:
             raise BadParamError(f"weight has shape {weight.shape}, but x {x.shape} needs (out, {x.shape[-1]})")
         if bias is not None and bias.ndim and bias.shape != weight.shape[:-1]:
@@ -204,6 +248,8 @@ class Matmul(_Product):
     operand of (K,) is a vector, whose axis the output lacks. `bias` broadcasts to the output, which is row-major.
 
     - `activation` is None or one of `Activation`'s modes. For "relu", backward needs `y`.
+    - `out_dtype`, and the keywords `a_descale`, `b_descale` and `out_scale`, are for FP8, as in `Linear`. `a_descale`
+      has one element or broadcasts to (..., M, 1), and `b_descale` likewise to (..., 1, N).
 
     >>> a, b = dnn.asarray([[1, 2], [3, 4]], "float32"), dnn.asarray([[0, 1], [1, 0]], "float32")
     >>> print(dnn.Matmul()(a, b).numpy().round(2))
@@ -224,9 +270,10 @@ class Matmul(_Product):
         out: Array | None = None,
         stream: object = None,
         handle: Handle | None = None,
+        **scales: Unpack[MatmulScales],
     ) -> A:
         """Compute the output, into `out` if it is given."""
-        return self._call((a, b, bias, out), stream, handle)
+        return self._call((a, b, bias, out), stream, handle, scales)
 
     def forward(
         self,
@@ -238,9 +285,10 @@ class Matmul(_Product):
         saved: Arrays | None = None,
         stream: object = None,
         handle: Handle | None = None,
+        **scales: Unpack[MatmulScales],
     ) -> tuple[A, ProductSaved[A]]:
         """Compute the output, and the `saved` that `backward` takes."""
-        return self._forward((a, b, bias, out, saved), stream, handle)
+        return self._forward((a, b, bias, out, saved), stream, handle, scales)
 
     def backward(
         self,
@@ -255,19 +303,22 @@ class Matmul(_Product):
         out: Arrays | None = None,
         stream: object = None,
         handle: Handle | None = None,
+        **scales: Unpack[MatmulScales],
     ) -> MatmulGrads[A]:
         """Compute the gradients named in `needs`, or all, from `dy` and forward's inputs and results."""
-        return self._backward((a, b, bias, dy, y, saved, out, needs), stream, handle)
+        return self._backward((a, b, bias, dy, y, saved, out, needs), stream, handle, scales)
 
-    def infer(self, a: SpecLike, b: SpecLike, bias: SpecLike | None = None) -> TensorSpec:
+    def infer(
+        self, a: SpecLike, b: SpecLike, bias: SpecLike | None = None, **scales: Unpack[MatmulScales]
+    ) -> TensorSpec:
         """Give the spec of the output, from specs or arrays. It needs no GPU."""
-        return self._infer_output((a, b, bias))
+        return self._infer_output((a, b, bias), scales)
 
     def infer_forward(
-        self, a: SpecLike, b: SpecLike, bias: SpecLike | None = None
+        self, a: SpecLike, b: SpecLike, bias: SpecLike | None = None, **scales: Unpack[MatmulScales]
     ) -> tuple[TensorSpec, ProductSaved[TensorSpec]]:
         """Give the specs of what `forward` returns."""
-        return self._infer_forward((a, b, bias))
+        return self._infer_forward((a, b, bias), scales)
 
     def infer_backward(
         self,
@@ -276,18 +327,19 @@ class Matmul(_Product):
         bias: SpecLike | None = None,
         *,
         needs: Needs[Literal["a", "b", "bias"]] | None = None,
+        **scales: Unpack[MatmulScales],
     ) -> MatmulGrads[TensorSpec]:
         """Give the specs of what `backward` returns."""
-        return self._infer_backward((a, b, bias), needs)
+        return self._infer_backward((a, b, bias), needs, scales)
 
     def _sizes(self, inputs: MatmulInputs) -> Sizes:
-        a, b, _ = inputs
+        a, b = inputs[:2]
         matrices, terms = _pairs_of_matrices(a, b), a.shape[-1]
         rows, columns = (spec.size // max(matrices * terms, 1) for spec in (a, b))
         return Sizes(None, {"matrices": matrices, "rows": rows, "terms": terms, "columns": columns})
 
     def _output_shape(self, inputs: MatmulInputs) -> tuple[Any, ...]:
-        a, b, bias = inputs
+        a, b, bias = inputs[:3]
         if b.shape[-min(b.ndim, 2)] != a.shape[-1]:
             wanted = f"({a.shape[-1]},) or (..., {a.shape[-1]}, N)"
             raise BadParamError(f"b has shape {b.shape}, but a {a.shape} needs {wanted}")

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 from cudnn_py._core.recorder import Recorder
 from cudnn_py._core.region import Region
+from cudnn_py.arrays.dtypes import FLOAT32
 from cudnn_py.arrays.spec import packed
 from cudnn_py.ops.base.contract import Route, required
 from cudnn_py.ops.common import activations, pointwise, reductions
+from cudnn_py.ops.linear import fp8
 from cudnn_py.ops.linear.arguments import ProductSaved
-from cudnn_py.ops.linear.backends import ProductBackend
+from cudnn_py.ops.linear.backends import ProductBackend, Scales
 from cudnn_py.ops.linear.contraction import contract, sum_rows
 from cudnn_py.ops.linear.tiling import LEFT_GRADIENT, RIGHT_GRADIENT
 
@@ -33,6 +35,14 @@ class Axes(NamedTuple):
             return region.unsqueeze(1).with_rank(self._rank)
         return (_transposed(region) if self.transposes_b else region).with_rank(self._rank)
 
+    def scales(self, a: Region | None, b: Region | None, out: Region | None) -> Scales:
+        """Give each operand's scale the operand's axes."""
+
+        def fitted(scale: Region, rank: int) -> Region:
+            return (scale.view(()) if scale.size == 1 else scale).with_rank(rank)
+
+        return Scales(a and self.a(fitted(a, self.a_rank)), b and self.b(fitted(b, self.b_rank)), out)
+
     def result(self, region: Region) -> Region:
         """For the output, or what broadcasts to it. It gets back the axis that each vector took away."""
         region = region.with_rank(self._rank - (self.a_rank == 1) - (self.b_rank == 1))
@@ -52,7 +62,7 @@ def _transposed(region: Region) -> Region:
 
 @dataclass
 class ProductRoute(Route):
-    """The inputs and the gradients are (a, b, bias), under either operation's names."""
+    """The gradients are (a, b, bias), under either operation's names. The inputs are those, and then FP8's scales."""
 
     name: str
     backend: ProductBackend
@@ -61,11 +71,14 @@ class ProductRoute(Route):
     fuses: bool = False
     is_last_resort: bool = False
     backward_fallback: Route | None = None
+    gradient_backend: ProductBackend | None = None
+    """For backward, if that is not `backend`."""
 
     def forward(self, recorder: Recorder, inputs: Any, output: Region, saved: ProductSaved | None) -> None:
         if not output.size:
             return
-        (a, b, bias), axes, activation = inputs, self.axes, self.activation
+        (a, b, bias), axes, activation = inputs[:3], self.axes, self.activation
+        scales = axes.scales(*inputs[3:])
         a, b, bias = axes.a(a), axes.b(b), bias and axes.result(bias)
         y = total = axes.result(output)
         if saved is not None and activations.keeps_pre_activation(activation):
@@ -73,19 +86,25 @@ class ProductRoute(Route):
         if self.fuses:
             row = bias and bias.view((1, 1, bias.size), (1, 1, bias.strides[-1]))
             fused, activation = (activation, None) if total is y else (None, activation)
-            contract(recorder, self.backend, a, b, total, row, fused)
+            contract(recorder, self.backend, a, b, total, row, fused, scales=scales)
         else:
-            contract(recorder, self.backend, a, b, total)
+            if fp8.is_fp8(y.dtype):  # it is rounded once, after the last step
+                y = total = recorder.scratch(packed(y.shape, FLOAT32))
+            contract(recorder, self.backend, a, b, total, scales=scales._replace(out=None))
             if bias is not None:
                 pointwise.combine(recorder, "add", total, bias, total)
         if activation is not None:
             activations.activate(recorder, activation, total, y)
+        if y.dtype != output.dtype:
+            pointwise.combine(
+                recorder, "mul", y, scales.out.view((1,) * len(y.shape)) if scales.out else 1, axes.result(output)
+            )
 
     def backward(
         self, recorder: Recorder, inputs: Any, dy: Region, y: Region | None, saved: ProductSaved, grads: Any
     ) -> None:
-        (a, b, _), (da, db, dbias), axes = inputs, grads, self.axes
-        dtotal = axes.result(dy)
+        (a, b), (da, db, dbias), axes = inputs[:2], grads, self.axes
+        backend, scales, dtotal = self.gradient_backend or self.backend, axes.scales(*inputs[3:]), axes.result(dy)
         if self.activation is not None:
             if activations.keeps_pre_activation(self.activation):
                 total = saved.pre_activation
@@ -94,13 +113,17 @@ class ProductRoute(Route):
             given, dtotal = dtotal, recorder.scratch(packed(dtotal.shape, dy.dtype), "dy")
             activations.activate_backward(recorder, self.activation, axes.result(total), given, dtotal)
         if da is not None:
-            contract(recorder, self.backend, dtotal, _transposed(axes.b(b)), axes.a(da), names=LEFT_GRADIENT)
+            with recorder.scope():
+                right = fp8.descaled(recorder, axes.b(b), scales.b, dy.dtype)
+                contract(recorder, backend, dtotal, _transposed(right), axes.a(da), names=LEFT_GRADIENT)
         if db is not None:
-            contract(recorder, self.backend, _transposed(axes.a(a)), dtotal, axes.b(db), names=RIGHT_GRADIENT)
+            with recorder.scope():
+                left = fp8.descaled(recorder, axes.a(a), scales.a, dy.dtype)
+                contract(recorder, backend, _transposed(left), dtotal, axes.b(db), names=RIGHT_GRADIENT)
         if dbias is None:
             return
-        is_row = self.fuses and dbias.size == dtotal.shape[-1]
+        is_row = self.fuses and dbias.size == dtotal.shape[-1] and dbias.dtype == dy.dtype
         if is_row and dtotal.dtype.itemsize == 2 and (recorder.dynamic or dtotal.size >= _WORTH_A_PRODUCT):
-            sum_rows(recorder, self.backend, dtotal, axes.result(dbias))
+            sum_rows(recorder, backend, dtotal, axes.result(dbias))
         else:
             reductions.reduce(recorder, "sum", dtotal, axes.result(dbias))

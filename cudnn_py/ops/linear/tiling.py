@@ -12,10 +12,10 @@ from cudnn_py._core.copies import copying, staging
 from cudnn_py._core.recorder import Recorder, round_up
 from cudnn_py._core.region import Region
 from cudnn_py._core.rounding import Block
-from cudnn_py.arrays.dtypes import compute_type
+from cudnn_py.arrays.dtypes import FLOAT32, compute_type
 from cudnn_py.arrays.spec import packed
 from cudnn_py.errors import NotSupportedError
-from cudnn_py.ops.linear.backends import Product, ProductBackend, Sizes, is_column_major
+from cudnn_py.ops.linear.backends import Product, ProductBackend, Scales, Sizes, is_column_major
 
 _TILE_BYTES = 2**31
 """The most that one launch reads or writes of any operand, which keeps its indices within 32 bits."""
@@ -39,9 +39,10 @@ class _Tile(NamedTuple):
 
 def multiply(recorder: Recorder, backend: ProductBackend, product: Product, names: Names = FORWARD) -> None:
     """Record a product of any sizes but 0, in any strides and float types."""
-    a, b, out, bias, activation = product
+    a, b, out, bias, activation, scales = product
     if bias is None and is_column_major(out):
         a, b, out = (matrices.permute(_TRANSPOSED) for matrices in (b, a, out))
+        scales = Scales(*(scale and scale.permute(_TRANSPOSED) for scale in (scales.b, scales.a, scales.out)))
         names = names[::-1]
     axes = list(zip(("matrices", *names), Product(a, b, out).sizes, strict=True))
     most = _tile_sizes(backend, Sizes(*(_longest(recorder, *axis) for axis in axes)))
@@ -57,15 +58,16 @@ def multiply(recorder: Recorder, backend: ProductBackend, product: Product, name
                 )
                 target, first = _part(out, matrices, rows, columns), next(parts)
                 lengths = Sizes(matrices.length, rows.length, first.terms, columns.length)
+                own_scales = Scales(*(scale and _scale_part(scale, matrices, rows, columns) for scale in scales))
+                own = Product(first.a, first.b, target, bias and columns.of(bias, 2), activation, own_scales)
                 if first.a.shape[2] == a.shape[2]:
-                    own_bias = bias and columns.of(bias, 2)
-                    _launch(recorder, backend, Product(first.a, first.b, target, own_bias, activation), lengths)
-                elif bias or activation:
+                    _launch(recorder, backend, own, lengths)
+                elif bias or activation or out.dtype.itemsize == 1:
                     raise NotSupportedError(
                         f"each sum has {a.shape[2]:,} terms, but a fused one may have {most.terms:,}"
                     )
                 else:
-                    _sum_products(recorder, backend, first, parts, target, lengths)
+                    _sum_products(recorder, backend, own, parts, lengths)
 
 
 def _longest(recorder: Recorder, name: str, size: int) -> int:
@@ -81,7 +83,7 @@ def _blocks(recorder: Recorder, name: str, total: int, most: int) -> Iterator[Bl
 
 
 def _tile_sizes(backend: ProductBackend, sizes: Sizes) -> Sizes:
-    budget, extents = _TILE_BYTES // backend.dtype.itemsize, [min(size, backend.longest) for size in sizes[1:]]
+    budget, extents = _TILE_BYTES // backend.itemsize, [min(size, backend.longest) for size in sizes[1:]]
 
     def largest_matrix() -> int:
         _, second, first = sorted(round_up(extent, 8) for extent in extents)  # with room for padding
@@ -98,32 +100,44 @@ def _part(region: Region, *blocks: Block) -> Region:
     return region
 
 
+def _scale_part(scale: Region, *blocks: Block) -> Region:
+    for axis, block in enumerate(blocks):
+        if scale.shape[axis] > 1:
+            scale = block.of(scale, axis)
+    return scale
+
+
 def _sum_products(
-    recorder: Recorder, backend: ProductBackend, first: _Tile, others: Iterator[_Tile], out: Region, lengths: Sizes
+    recorder: Recorder, backend: ProductBackend, first: Product, others: Iterator[_Tile], lengths: Sizes
 ) -> None:
     """The partial sums are at least float32, since in a half type they could overflow where the total does not."""
     with recorder.scope():
-        total, part = (recorder.scratch(packed(out.shape, compute_type(backend.dtype))) for _ in range(2))
-        _launch(recorder, backend, Product(first.a, first.b, total), lengths)
+        total, part = (recorder.scratch(packed(first.out.shape, compute_type(backend.dtype))) for _ in range(2))
+        _launch(recorder, backend, first._replace(out=total), lengths)
         for a, b, terms in others:
-            _launch(recorder, backend, Product(a, b, part), lengths._replace(terms=terms))
+            _launch(recorder, backend, first._replace(a=a, b=b, out=part), lengths._replace(terms=terms))
             copying.copy(recorder, part, total, add=True)
-        copying.copy(recorder, total, out)
+        copying.copy(recorder, total, first.out)
 
 
 def _launch(recorder: Recorder, backend: ProductBackend, product: Product, lengths: Sizes) -> None:
     """Record one launch, with zeros after the operands up to `lengths` and whatever more the backend needs."""
-    a, b, out, bias, activation = product
-    b_by_column = is_column_major(b)
-    a_by_column = is_column_major(a) and not b_by_column
+    a, b, out, bias, activation, scales = product
+    a_by_column, b_by_column = backend.by_column(a, b)
     matrices, rows, terms, columns = backend.padded(lengths, a_by_column, b_by_column)
 
     def operand(region: Region, shape: Sequence[int], by_column: bool = False) -> Region:
-        return staging.padded(recorder, region, packed(shape, backend.dtype, _TRANSPOSED if by_column else None))
+        return backend.operand(recorder, region, packed(shape, backend.dtype, _TRANSPOSED if by_column else None))
+
+    def scale(region: Region | None, *shape: int) -> Region | None:
+        if region is None:
+            return None
+        return staging.padded(recorder, region, packed(region.shape if region.size == 1 else shape, FLOAT32))
 
     with recorder.scope():
         a, b = operand(a, (matrices, rows, terms), a_by_column), operand(b, (matrices, terms, columns), b_by_column)
         bias = bias and operand(bias, (1, 1, columns))
-        spec = packed((matrices, rows, columns), max(backend.dtype, out.dtype, key=lambda dtype: dtype.itemsize))
+        scales = Scales(scale(scales.a, matrices, rows, 1), scale(scales.b, matrices, 1, columns), scale(scales.out))
+        spec = packed((matrices, rows, columns), backend.result_type(out.dtype))
         with staging.cropped(recorder, out, spec) as result:
-            backend.record(recorder, Product(a, b, result, bias, activation))
+            backend.record(recorder, Product(a, b, result, bias, activation, scales))

@@ -4,8 +4,9 @@ import numpy as np
 
 import cudnn_py as dnn
 from cudnn_py import reference
+from cudnn_py.arrays.dtypes import FP8, as_dtype
 from tests.fuzz import problems, ranges
-from tests.helpers import HALF_TYPES, normal
+from tests.helpers import HALF_TYPES, TOLERANCE, assert_close, normal
 from tests.ops.activation.cases import draw_epilogue
 from tests.ops.cases import Case
 from tests.ops.declaration import FITS, Declaration, Fuzzing, RouteCase, call
@@ -29,20 +30,51 @@ SHAPES = [  # of a, b and bias
 ]
 
 
+E4M3, E5M2 = FP8
+_SHARE_OF_FP8 = 0.4
+
+
+def _quantized(values, dtype, shape, rng):
+    """The values in FP8, and a descale of that shape, whose elements differ by up to 16 times."""
+    if shape is None:
+        return values.astype(as_dtype(dtype)), None
+    descale = np.asarray(2 ** rng.uniform(-6, -2, shape), "float32")
+    return (values / (descale.item() if descale.size == 1 else descale)).clip(-448, 448).astype(
+        as_dtype(dtype)
+    ), descale
+
+
 class ProductCase(Case):
+    """`fp8` has the types of the two operands, and `descales` the kinds of theirs. `dtype` is then the output's."""
+
     siblings = ({"activation": "sigmoid"},)
 
-    def __init__(self, op, names, shapes, dtype, terms):
-        rng, scales = np.random.default_rng(0), (1, max(terms, 1) ** -0.5, 1)
+    def __init__(self, kind, names, shapes, dtype, fp8=None, descales=(None, None), bias_dtype=None, **options):
+        rng, scales = np.random.default_rng(0), (1, max(shapes[0][-1], 1) ** -0.5, 1)
+        op, self.fp8 = kind(**options, out_dtype=fp8 and dtype), fp8
         arrays = {
             name: np.asarray(normal(rng, shape, dtype, scale))
             for name, shape, scale in zip(names, shapes, scales, strict=True)
             if shape is not None
         }
+        for name, own, descale in zip(names, fp8 or (), descales, strict=False):
+            shape = _descale_shape(descale, arrays[name].shape, -2 if name == "b" else -1)
+            arrays[name], arrays[f"{name}_descale"] = _quantized(arrays[name].astype("float32"), own, shape, rng)
+        if bias_dtype and "bias" in arrays:
+            arrays["bias"] = arrays["bias"].astype(as_dtype(bias_dtype))
         super().__init__(op, dtype, arrays, {})
         self.dy = np.asarray(self.dy)
         if op.activation in ("relu", "leaky_relu"):  # rounding decides the gradient at the kink, so none is sent there
-            self.dy[abs(self.forward(**arrays)) < 0.05] = 0
+            self.dy[abs(self.forward(**self.arrays)) < 0.05] = 0
+
+    @property
+    def precision(self):
+        """FP8 tensor cores keep about 14 bits of their sums, so a float32 output is judged as float16."""
+        types = [self.dtype, *[self.arrays["bias"].dtype.name] * ("bias" in self.arrays), "float16"]
+        return max(types, key=TOLERANCE.get) if self.fp8 else self.dtype
+
+    def check_output(self, output, inputs):
+        assert_close(output, self.expected_output(), self.precision, "the output")
 
     def in_whole_numbers(self):
         """With sums that float32 holds exactly, in whatever order they are taken."""
@@ -62,7 +94,7 @@ class LinearCase(ProductCase):
     forward, backward = staticmethod(reference.linear), staticmethod(reference.linear_backward)
 
     def __init__(self, x=(4, 10, 32), weight=(24, 32), bias=(24,), dtype="float32", **options):
-        super().__init__(dnn.Linear(**options), ("x", "weight", "bias"), (x, weight, bias), dtype, x[-1])
+        super().__init__(dnn.Linear, ("x", "weight", "bias"), (x, weight, bias), dtype, **options)
 
     def repeatable(self):
         return list(self.arrays)
@@ -72,7 +104,7 @@ class MatmulCase(ProductCase):
     forward, backward = staticmethod(reference.matmul), staticmethod(reference.matmul_backward)
 
     def __init__(self, a=(2, 3, 4, 7), b=(3, 7, 6), bias=None, dtype="float32", **options):
-        super().__init__(dnn.Matmul(**options), ("a", "b", "bias"), (a, b, bias), dtype, a[-1])
+        super().__init__(dnn.Matmul, ("a", "b", "bias"), (a, b, bias), dtype, **options)
 
     def repeatable(self):
         return list(self.arrays)
@@ -82,11 +114,35 @@ class MatmulCase(ProductCase):
         yield "b", self.arrays["b"][..., 1:, :], "b has shape"
 
 
+def _descale_shape(kind, operand, summed_axis):
+    """For a kind of descale: None, "tensor", "rows", or "matrices" for one that only the batch axes have."""
+    if kind in (None, "tensor"):
+        return kind and ()
+    ones = {summed_axis % len(operand)} if kind == "rows" else {len(operand) - 1, len(operand) - 2}
+    return tuple(1 if axis in ones else size for axis, size in enumerate(operand))
+
+
+def _draw_fp8(rng, dtype):
+    if dtype == "float64" or rng.random() >= _SHARE_OF_FP8:
+        return {}
+    kinds = tuple(rng.choice([None, "tensor", "tensor", "rows", "rows", "matrices"]) for _ in range(2))
+    problem = {"fp8": (rng.choice(FP8), rng.choice(FP8)), "descales": kinds}
+    return problem | problems.maybe(rng, 0.3, bias_dtype="float32")
+
+
+def _scale(case, exponent):
+    """FP8's range is narrow, so its descale moves instead."""
+    if not case.fp8:
+        ranges.scale_with_bias(case, exponent)
+    elif f"{case.lead}_descale" in case.arrays:
+        ranges.scale_inputs(case, exponent, f"{case.lead}_descale", "bias")
+
+
 def draw_linear(rng, dtype):
     ins, outs = (problems.count(rng, (*problems.CHANNELS, 64, 129)) for _ in range(2))
     rows = tuple(problems.count(rng) for _ in range(rng.randint(0, 3)))
     problem = {"x": (*rows, ins), "weight": (outs, ins), "bias": rng.choice([None, (outs,), (outs,)])}
-    return problem | draw_epilogue(rng, dtype)
+    return problem | draw_epilogue(rng, dtype) | _draw_fp8(rng, dtype)
 
 
 def draw_matmul(rng, dtype):
@@ -96,7 +152,7 @@ def draw_matmul(rng, dtype):
     b = (*problems.broadcasting(rng, batch), k, n) if rng.random() < 0.9 else (k,)
     last = (*a[-2:-1], *((n,) if len(b) > 1 else ()))
     bias = rng.choice([None, last[-1:], problems.broadcasting(rng, last[-1:] if 1 in (len(a), len(b)) else last)])
-    return {"a": a, "b": b, "bias": bias} | draw_epilogue(rng, dtype)
+    return {"a": a, "b": b, "bias": bias} | draw_epilogue(rng, dtype) | _draw_fp8(rng, dtype)
 
 
 def _resize_linear(rng, problem):
@@ -120,7 +176,7 @@ def _resize_matmul(rng, problem):
     return changes
 
 
-_FUZZING = {"compiled_dtypes": HALF_TYPES, "tunes_engines": True, "scale": ranges.scale_with_bias}
+_FUZZING = {"compiled_dtypes": HALF_TYPES, "tunes_engines": True, "scale": _scale}
 _ONE_PRODUCT = {"a": (5, 16), "b": (16, 8), "bias": (8,), "activation": "relu"}
 
 DECLARATIONS = [
@@ -133,6 +189,7 @@ DECLARATIONS = [
             resize=_resize_linear,
             routes=[
                 RouteCase("fused matmul", "float16", {"activation": "relu"}),
+                RouteCase("fused matmul", "bfloat16", {"fp8": FP8, "descales": ("rows", "rows")}),
                 RouteCase("convolution float64", "float32"),
             ],
             **_FUZZING,

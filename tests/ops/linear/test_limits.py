@@ -5,6 +5,7 @@ import pytest
 
 import cudnn_py as dnn
 from cudnn_py import reference
+from cudnn_py.arrays.dtypes import FP8
 from cudnn_py.ops.base.planning import plan_cache
 from cudnn_py.ops.linear import backends, tiling
 from tests.helpers import assert_close
@@ -80,3 +81,8 @@ def test_more_than_2_31_elements():
     block, weight = case.arrays.values()
     positions, found = sample(case.op(periodic(block, 2**25 + 2**19), dnn.asarray(weight)))
     assert_close(found, reference.linear(block[positions % len(block)], weight), "float16")
+
+
+def test_fp8_and_its_descales_are_split_along_every_axis(small_launches):
+    case = MatmulCase((2, 16, 24), (2, 24, 16), (16,), "bfloat16", fp8=FP8, descales=("rows", "rows"))
+    case.check_output(case.op(**case.upload()), None)
