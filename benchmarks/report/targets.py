@@ -110,6 +110,11 @@ def _inference(rows: list[Row]) -> Iterator[Target]:
     yield Target(f"batch-norm inference on {LARGE_SHAPE}: highest time / {COPY}", "at most", 1.3, figure)
 
 
+def _random_inference(rows: list[Row]) -> Iterator[Target]:
+    figure = _over(geometric_mean, (row.speed_ratio for row in rows))
+    yield Target("batch-norm inference on random shapes: geometric mean of the speed ratios", "at least", 1.7, figure)
+
+
 def _multi_head_attention(rows: list[Row]) -> Iterator[Target]:
     figure = _over(min, (row.ratio(FIXED_FUNCTION, OURS) for row in _where(rows, "pass", "forward")))
     yield Target(f"multi-head attention, forward: speed over the {FIXED_FUNCTION}", "at least", 2.5, figure)
@@ -222,6 +227,17 @@ def _fusions(rows: list[Row]) -> Iterator[Target]:
         yield Target(f"{fusion}, {name}: speed over {rival}", "at least", least, figure)
 
 
+def _fp8(rows: list[Row]) -> Iterator[Target]:
+    for scales in ("tensor", "row"):
+        figure = _over(min, (row.speed_ratio for row in _where(rows, "a scale for each", scales)))
+        yield Target(f"FP8 Linear with a scale for each {scales}: lowest speed ratio", "at least", 0.97, figure)
+
+
+def _float32_attention(rows: list[Row]) -> Iterator[Target]:
+    figure = _over(max, (_time_over(PYTORCH, row) for row in rows))
+    yield Target(f"float32 attention: highest time / {PYTORCH}", "at most", 4, figure)
+
+
 _BY_SECTION: dict[str, Callable[[list[Row]], Iterator[Target]]] = {
     "host": _host,
     "batch_norm_training": _training,
@@ -229,6 +245,9 @@ _BY_SECTION: dict[str, Callable[[list[Row]], Iterator[Target]]] = {
     "multi_head_attention": _multi_head_attention,
     "attention": _attention,
     "fusions": _fusions,
+    "fp8": _fp8,
+    "float32_attention": _float32_attention,
+    "batch_norm_random": _random_inference,
     "plan_cache": _plan_cache,
     "graph_check": _graph_check,
     "import": _import,

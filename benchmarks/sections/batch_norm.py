@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
+from random import Random
 from typing import Any
 
 import backends
@@ -19,6 +20,9 @@ from sections import Case
 
 EPS, MOMENTUM = 1e-5, 0.1
 SMALL_SHAPE = (128, 2048, 7, 7)
+
+_TYPES = ("float32", "float16", "bfloat16")
+_FEWEST_SAMPLES = 4
 
 _Shape = tuple[int, ...]
 _LAID_OUT: list[tuple[_Shape, str]] = [*product((LARGE_SHAPE, SMALL_SHAPE), LAYOUTS), ((8192, 1024), "channels last")]
@@ -38,6 +42,29 @@ def inference() -> Iterator[Case]:
     return _cases(_inference)
 
 
+def random_inference() -> Iterator[Case]:
+    """The same on 30 random shapes, each in a random type. Two in five have channels first, as many have them last,
+    and the rest are (rows, channels). The elements (2^22 to 2^27), the channels (16 to 2,048, in steps of 16) and the
+    side of an image (7 to 112) are uniform in their logarithms.
+    """
+    rng = Random(0)
+    for number in range(30):
+        shape, layout = _draw_shape(rng, number)
+        dtype = rng.choice(_TYPES)
+        yield {"shape": str(shape), "layout": layout, "type": dtype}, partial(_inference, shape, dtype, layout)
+
+
+def _draw_shape(rng: Random, number: int) -> tuple[_Shape, str]:
+    def between(low: float, high: float) -> int:
+        return round(low * math.pow(high / low, rng.random()))
+
+    while True:
+        size, channels = between(2**22, 2**27), 16 * between(1, 128)
+        image = () if number % 5 == 4 else (between(7, 112),) * 2
+        if (samples := math.ceil(size / channels / math.prod(image))) >= _FEWEST_SAMPLES:
+            return (samples, channels, *image), "channels first" if number % 5 < 2 else "channels last"
+
+
 def arrays(shape: _Shape, dtype: str, layout: str) -> list[Any]:
     """x, scale, bias, running mean and running variance."""
     scale, bias, mean, spread = (random(shape[1:2], "float32") for _ in range(4))
@@ -49,7 +76,7 @@ def normalize(x: Any, scale: Any, bias: Any, mean: Any, var: Any, training: bool
 
 
 def _cases(measure: Callable[[_Shape, str, str, Row], None]) -> Iterator[Case]:
-    for (shape, layout), dtype in product(_LAID_OUT, ("float32", "float16", "bfloat16")):
+    for (shape, layout), dtype in product(_LAID_OUT, _TYPES):
         yield {"shape": str(shape), "layout": layout, "type": dtype}, partial(measure, shape, dtype, layout)
 
 
@@ -90,7 +117,7 @@ def _training(shape: _Shape, dtype: str, layout: str, row: Row) -> None:
 
 
 def _inference(shape: _Shape, dtype: str, layout: str, row: Row) -> None:
-    inputs, op = arrays(shape, dtype, layout), dnn.BatchNorm(training=False, eps=EPS)
+    inputs, op = arrays(shape, dtype, layout), dnn.BatchNorm(training=False, eps=EPS, dynamic=False)
     x, out = inputs[0], torch.empty_like(inputs[0])
 
     def ours() -> Side:

@@ -36,6 +36,16 @@ def sample():
             Row(large, {OURS: 1.2, PYTORCH: 2.4, COPY: 1}),
             Row(small, {OURS: 2, PYTORCH: 4, COPY: 1}),
         ],
+        "batch_norm_random": [Row(large, {OURS: 1, PYTORCH: 1}), Row(small, {OURS: 1, PYTORCH: 2.25})],
+        "fp8": [
+            Row({"a scale for each": "tensor"}, {OURS: 1, PYTORCH: 0.98}),
+            Row({"a scale for each": "row"}, {OURS: 1, PYTORCH: 1.2}),
+            Row({"a scale for each": "row"}, {OURS: 1, PYTORCH: 0.9}),
+        ],
+        "float32_attention": [
+            Row({"pass": "forward"}, {OURS: 3, PYTORCH: 1}),
+            Row({"pass": "both"}, {OURS: 9, PYTORCH: 2}),
+        ],
         "multi_head_attention": [
             Row({"pass": "forward"}, {OURS: 1, PYTORCH: 1, FIXED_FUNCTION: 3}),
             Row({"pass": "forward+backward"}, {OURS: 4, PYTORCH: 3, FIXED_FUNCTION: 8}),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from cudnn_py import _foreign
 from cudnn_py._core.copies import staging
@@ -139,7 +139,7 @@ class MatmulBackend(ProductBackend):
         a, b, out, bias, activation, scales = product
         graph, regions = Graph(compute_dtype=compute_type(self.dtype)), {"a": a, "b": b, "out": out}
 
-        def then(result: GraphTensor, mode: str, name: str, operand: Region | None) -> GraphTensor:
+        def then(result: GraphTensor, mode: Literal["add", "mul"], name: str, operand: Region | None) -> GraphTensor:
             if operand is None:
                 return result
             regions[name] = operand

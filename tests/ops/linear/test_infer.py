@@ -8,8 +8,9 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import cudnn_py as dnn
 from cudnn_py import TensorSpec
+from tests.graph.described import describe
 from tests.helpers import FLOATS, cublaslt_answer
-from tests.ops.linear.cases import SHAPES
+from tests.ops.linear.cases import E4M3, E5M2, SHAPES
 from tests.ops.specs import f32, routes
 
 
@@ -109,6 +110,53 @@ def test_float64_has_no_exact_gelu(described):
     assert dnn.Linear(activation="gelu").is_supported(*inputs, device=described) is False
     answer = dnn.Linear(activation="gelu_tanh").is_supported(*inputs, device=described, backward=True)
     assert answer is cublaslt_answer()
+
+
+X8, WEIGHT8 = TensorSpec((2, 3, 32), E4M3), TensorSpec((48, 32), E5M2)
+
+
+@pytest.mark.parametrize(("given", "dtype"), [(None, "bfloat16"), (np.float16, "float16"), ("float32", "float32")])
+def test_fp8_gradients_have_the_type_of_the_output_and_the_bias_keeps_its_own(given, dtype):
+    op, scales = dnn.Linear(out_dtype=given), {"x_descale": f32(3, 1), "weight_descale": f32(48, 1)}
+    assert op.infer(X8, WEIGHT8, f32(48), **scales) == TensorSpec((2, 3, 48), dtype)
+    assert op.infer_backward(X8, WEIGHT8, f32(48), **scales) == (*specs(dtype, X8.shape, WEIGHT8.shape), f32(48))
+
+
+def test_an_fp8_output_has_no_backward():
+    op = dnn.Linear(out_dtype=E5M2)
+    assert op.infer(X8, WEIGHT8, out_scale=f32()) == TensorSpec((2, 3, 48), E5M2)
+    with pytest.raises(dnn.NotSupportedError, match="out_dtype is float8_e5m2, but an FP8 output has no backward"):
+        op.infer_backward(X8, WEIGHT8)
+
+
+@pytest.mark.parametrize(
+    ("out_dtype", "changes", "message"),
+    [
+        (None, {"weight": f32(48, 32)}, "weight is float32, but x is float8_e4m3fn, and both or neither must be FP8"),
+        (None, {"x": f32(3, 32)}, "weight is float8_e5m2, but x is float32"),
+        (None, {"bias": TensorSpec((48,), E4M3)}, "bias is float8_e4m3fn, but beside FP8 it must be one of float32"),
+        (None, {"x_descale": TensorSpec((), "float16")}, "x_descale is float16, but must be float32"),
+        (None, {"weight_descale": f32(32)}, r"weight_descale has shape \(32,\), .* broadcast to \(48, 1\)"),
+        (None, {"x_descale": f32(4, 2, 3, 1)}, r"x_descale has shape \(4, 2, 3, 1\)"),
+        (None, {"out_scale": f32()}, "out_scale is given, but it is for an FP8 output, and out_dtype is bfloat16"),
+        (E4M3, {"out_scale": f32(48)}, r"out_scale has shape \(48,\), but must be a single float32"),
+        (None, {"x": f32(3, 4), "weight": f32(5, 4), "x_descale": f32()}, "x_descale is given, but it is for FP8"),
+        ("float16", {"x": f32(3, 4), "weight": f32(5, 4)}, "out_dtype is float16, but x is float32"),
+        ("float64", {}, "out_dtype is 'float64', but must be one of 'float32'"),
+        ("e4m3", {}, "out_dtype is 'e4m3', which names no type"),
+    ],
+)
+def test_fp8_refusals(out_dtype, changes, message):
+    with pytest.raises(dnn.BadParamError, match=message):
+        dnn.Linear(out_dtype=out_dtype).infer(**{"x": X8, "weight": WEIGHT8} | changes)
+
+
+def test_fp8_wants_the_summed_axis_innermost_and_a_gpu_that_has_it(described):
+    a, by_row, by_column = (TensorSpec((256, 256), E4M3, strides) for strides in (None, None, (1, 256)))
+    scales = {"a_descale": f32(256, 1), "b_descale": f32(1, 256)}
+    for b, allow_copy, answer in [(by_column, False, True), (by_row, False, False), (by_row, True, True)]:
+        assert dnn.Matmul(allow_copy=allow_copy).is_supported(a, b, **scales, device=described) is answer
+    assert dnn.Matmul().is_supported(a, by_column, device=describe("A100")) is False
 
 
 def test_symbolic_sizes_stay_symbolic():
