@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +13,10 @@ from cudnn_py.descriptors.batch_norm import MAX_BATCH, KernelMode
 from cudnn_py.graph.builder import Graph
 from cudnn_py.graph.core import GraphTensor
 from cudnn_py.ops.base.contract import Route
-from cudnn_py.ops.batch_norm import epilogue, pointwise
+from cudnn_py.ops.batch_norm import epilogue, pointwise, tuning
 from cudnn_py.ops.batch_norm.arguments import BatchNormGrads, BatchNormInputs, BatchNormSaved, Settings
 from cudnn_py.ops.batch_norm.layout import Layout, Stage
-from cudnn_py.ops.batch_norm.pointwise import Tensors
+from cudnn_py.ops.batch_norm.pointwise import Derive, Regions, Tensors
 from cudnn_py.ops.common.activations import activation_node
 
 TERMS_PER_SUM = 2**22  # cuDNN's float32 running sums drift by 0.5% over 2**28 terms
@@ -145,25 +146,33 @@ class PointwiseInference(Inference):
 
         data = {"x": stage.data(inputs.x), "residual": inputs.residual and stage.data(inputs.residual)}
         scale, bias = (given and stage.parameter(given) for given in (inputs.scale, inputs.bias))
-        factors: pointwise.Regions = {
-            "mean": inputs.running_mean,
-            "var": inputs.running_var,
-            "scale": scale,
-            "bias": bias,
-        }
-        if self.layout.inner != 1:
-            names = ["mean", "gain", "bias"] if bias else ["mean", "gain"]
-            factors = pointwise.for_each_sample(recorder, self.layout, derive, factors, *names)
-        pointwise.over_data(recorder, self.layout, build, data, factors, y, self.settings.autotune)
+        factors = {"mean": inputs.running_mean, "var": inputs.running_var, "scale": scale, "bias": bias}
+        names = ["mean", "gain", "bias"] if bias else ["mean", "gain"]
+        self._over_data(recorder, build, data, self._for_rows(recorder, derive, factors, *names), y)
 
     def _multiply(self, recorder: Recorder, stage: Stage, x: Region, y: Region, gain: Region) -> None:
         def build(graph: Graph, given: Tensors) -> GraphTensor:
             return graph.pointwise("mul", given["x"], given["gain"])
 
-        factors = {"gain": gain}
-        if self.layout.inner != 1:
-            factors = pointwise.for_each_sample(recorder, self.layout, lambda _, given: given, factors, "gain")
-        pointwise.over_data(recorder, self.layout, build, {"x": x}, factors, y, self.settings.autotune)
+        factors = self._for_rows(recorder, lambda _, given: given, {"gain": gain}, "gain")
+        self._over_data(recorder, build, {"x": x}, factors, y)
+
+    def _for_rows(self, recorder: Recorder, derive: Derive, vectors: Regions, *names: str) -> Regions:
+        """The vectors themselves where they are as long as a row, which saves two launches."""
+        samples = tuning.samples_in_a_row(self.layout)
+        if samples == self.layout.inner == 1:
+            return vectors
+        return pointwise.repeated(recorder, self.layout, samples, derive, vectors, *names)
+
+    def _over_data(
+        self, recorder: Recorder, build: Callable[..., GraphTensor], data: Regions, factors: Regions, y: Region
+    ) -> None:
+        samples, preferred = (
+            tuning.samples_in_a_row(self.layout),
+            tuning.preferred(self.layout, recorder.compute_capability),
+        )
+        choice = {"autotune": self.settings.autotune, "preferred": preferred}
+        pointwise.over_data(recorder, self.layout, samples, build, data, factors, y, **choice)
 
 
 def _normalize(

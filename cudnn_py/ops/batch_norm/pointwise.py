@@ -1,9 +1,9 @@
-"""Batch norm's arithmetic as pointwise graphs, on matrices whose rows are the innermost run of the data."""
+"""Batch norm's arithmetic as pointwise graphs, on matrices whose rows are planes or whole samples."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from cudnn_py._core.copies import copying, staging
 from cudnn_py._core.recorder import Recorder
@@ -19,17 +19,19 @@ from cudnn_py.ops.batch_norm.layout import Layout, Stage
 
 MAX_ROWS = 2**19 - 16
 """So that the tiles along an axis fit any dimension of a grid."""
+LONGEST_ROW = 65535
 
 Tensors: TypeAlias = dict[str, GraphTensor]
 Regions: TypeAlias = Mapping[str, Region | None]
+Derive: TypeAlias = Callable[[Graph, Tensors], Tensors]
 
 
 def launch(
     recorder: Recorder,
-    build: Callable[[Graph, Tensors], Tensors],
+    build: Derive,
     reads: Regions,
     writes: Regions,
-    autotune: bool = False,
+    **choice: Any,
 ) -> None:
     """`build` gets the reads that are there, and gives at least the writes."""
     graph, regions = Graph(), {name: region for name, region in reads.items() if region}
@@ -38,51 +40,63 @@ def launch(
         if region:
             graph.output(f"new_{name}", results[name], dtype=region.dtype, strides=region.strides)
             regions[f"new_{name}"] = region
-    record_graph(recorder, graph, regions, autotune=autotune)
+    record_graph(recorder, graph, regions, **choice)
 
 
-def for_each_sample(
-    recorder: Recorder, layout: Layout, derive: Callable[[Graph, Tensors], Tensors], vectors: Regions, *names: str
+def repeated(
+    recorder: Recorder, layout: Layout, samples: int, derive: Derive, vectors: Regions, *names: str
 ) -> dict[str, Region]:
-    """What `derive` makes of the flat vectors, repeated to (1, samples, channels).
+    """What `derive` makes of the flat vectors, as the factors that `over_data` needs for `samples` in each row.
 
-    The engine cannot broadcast along the samples as well as along a row, nor compute on a lone column.
+    That is one for each element of a row, or with 0, for each plane of the data. The engine cannot broadcast along
+    the samples as well as along a row, nor compute on a lone column.
     """
-    spec = packed((1, layout.outer, layout.channels), FLOAT32)
-    if layout.outer > MAX_ROWS:
+    if not samples and layout.outer > MAX_ROWS:
         raise NotSupportedError(f"x has a batch of {layout.outer:,}, but this route takes up to {MAX_ROWS:,}")
+    if samples and layout.inner != 1:
+        shape, own = (1, layout.channels, layout.inner), (1, layout.channels, 1)
+    else:
+        shape, own = (1, samples or layout.outer, layout.channels), (1, 1, layout.channels)
+    spec = packed(shape, FLOAT32)
     results = {name: recorder.scratch(spec) for name in names}
 
     def build(graph: Graph, given: Tensors) -> Tensors:
         zeros = given.pop("zeros")
-        return derive(graph, {name: graph.pointwise("add", zeros, row) for name, row in given.items()})
+        return derive(graph, {name: graph.pointwise("add", zeros, vector) for name, vector in given.items()})
 
     with recorder.scope():
-        rows = {name: vector and vector.view((1, 1, layout.channels)) for name, vector in vectors.items()}
-        launch(recorder, build, {"zeros": staging.filled(recorder, spec, 0), **rows}, results)
+        reads = {name: vector and vector.view(own) for name, vector in vectors.items()}
+        launch(recorder, build, {"zeros": staging.filled(recorder, spec, 0), **reads}, results)
     return results
 
 
 def over_data(
     recorder: Recorder,
     layout: Layout,
+    samples: int,
     build: Callable[[Graph, Tensors], GraphTensor],
     data: Regions,
     factors: Regions,
     out: Region,
-    autotune: bool,
+    **choice: Any,
 ) -> None:
-    """Write the flat `out`. With channels last `factors` are flat vectors, and else from `for_each_sample`."""
-    is_last, sample = layout.inner == 1, layout.channels * layout.inner
-    rows_each = 1 if is_last else layout.channels
-    if not (most := min(MAX_ROWS // rows_each, copying.MAX_SPAN // sample)):
-        reason = f"x has samples of {sample:,} elements, which are too large for this route"
+    """Write the flat `out`, in rows of `samples` whole samples, or with 0, of one plane.
+
+    `factors` are from `repeated`, or flat vectors where those are as long as a row. `choice` goes to `record_graph`.
+    """
+    step, rows_each = (samples or 1) * layout.channels * layout.inner, 1 if samples else layout.channels
+    if not (most := min(MAX_ROWS // rows_each, copying.MAX_SPAN // step)):
+        reason = f"x has samples of {step:,} elements, which are too large for this route"
         raise NotSupportedError(reason if recorder.has_fixed_function else f"{reason}; {needs_full_library('another')}")
-    for ((start, count),) in copying.tiles(recorder, (layout.outer, most)):
-        shape = (1, count, sample) if is_last else (count, layout.channels, layout.inner)
+    width = step // 2 if samples and layout.inner != 1 and step > LONGEST_ROW else step
+    for (start, count), (left, _) in copying.tiles(recorder, (layout.outer // (samples or 1), most), (step, width)):
+        if samples:
+            shape, strides, own, skip = (1, count, width), (count * step, step, 1), (1, 1, width), left
+        else:
+            shape, own = (count, layout.channels, layout.inner), (count, layout.channels, 1)
+            strides, skip = (step, layout.inner, 1), start * rows_each
         with recorder.scope(), Stage(recorder, layout) as stage:
-            reads = {name: x and stage.part(x.view(shape, skip=start * sample)) for name, x in data.items()}
-            own, skip = ((1, 1, sample), 0) if is_last else ((*shape[:2], 1), start * rows_each)
+            reads = {name: x and stage.part(x.view(shape, strides, start * step + left)) for name, x in data.items()}
             reads |= {name: factor and stage.part(factor.view(own, skip=skip)) for name, factor in factors.items()}
-            target = stage.part_out(out.view(shape, skip=start * sample))
-            launch(recorder, lambda graph, given: {"y": build(graph, given)}, reads, {"y": target}, autotune)
+            target = stage.part_out(out.view(shape, strides, start * step + left))
+            launch(recorder, lambda graph, given: {"y": build(graph, given)}, reads, {"y": target}, **choice)

@@ -1,4 +1,4 @@
-"""Which of batch norm's routes apply, and their order, which follows timings on an H100."""
+"""Which of batch norm's routes apply, and their order, which follows timings on an H100 and an H200."""
 
 from __future__ import annotations
 
@@ -9,9 +9,8 @@ from cudnn_py import loader
 from cudnn_py.arrays.dtypes import FLOAT64
 from cudnn_py.arrays.spec import TensorSpec
 from cudnn_py.descriptors.batch_norm import MAX_BATCH
-from cudnn_py.graph.compile.merging import MANY_ROWS
 from cudnn_py.ops.base.contract import Route
-from cudnn_py.ops.batch_norm import summed
+from cudnn_py.ops.batch_norm import summed, tuning
 from cudnn_py.ops.batch_norm.arguments import BatchNormInputs, Settings
 from cudnn_py.ops.batch_norm.inference import Inference, PointwiseInference
 from cudnn_py.ops.batch_norm.jit_only import AllGraphInference, AllGraphTraining
@@ -23,12 +22,13 @@ NAMES: tuple[str, ...] = ("fused", "graph", "per_activation", "persistent", "spa
 
 # The per-activation kernels give each channel one thread, which suits few rows or many channels.
 _FEW_ROWS, _MANY_CHANNELS = 1024, 32
-# A graph takes half a second to compile for each shape, and is no faster on fewer elements than this.
+# A graph takes half a second to compile for each shape, and seldom gains much on fewer elements than this.
 _LARGE = 2**23
 FEWEST_FOR_A_GRAPH = _LARGE // 4
 """On fewer elements, every precompiled route goes before those that compile."""
 # Its pointwise engine wastes much of each tile on shorter rows.
-_SHORT_ROWS, _LONG_ROW, _VERY_LONG_ROW = range(32, 128), 512, 2048
+_LONG_ROW, _VERY_LONG_ROW = 512, 2048
+_SHORT_PLANE, _LONG_PLANE, _SAMPLES_IN_A_ROW = 256, 400, 4
 _NODE_BYTES = 2**26  # on more data in a half type, the persistent kernel is ahead of the norm node
 # The spatial backward kernel gives each channel one block of threads, and slows down once that cannot hold it.
 _LARGE_CHANNEL, _FEW_BLOCKS = 2**16, 256
@@ -53,12 +53,18 @@ def for_inference(x: TensorSpec, settings: Settings) -> Sequence[Route]:
     arguments = "graph", settings, layout, routes[0].mode, routes[0].gradient_mode
     if loader.load().jit_only:
         return [AllGraphInference(*arguments), *routes]
-    graph = PointwiseInference(*arguments)
-    if layout.inner in _SHORT_ROWS:  # the spatial kernel is slowest there
-        return _with(routes, graph, x.size >= FEWEST_FOR_A_GRAPH)
-    shortest = _SHORT_ROWS.start if layout.channels >= MANY_ROWS else _LONG_ROW
-    is_wide = layout.channels >= _MANY_CHANNELS if layout.inner == 1 else layout.inner >= shortest
-    return _with(routes, graph, is_wide and x.size >= _LARGE)
+    return _with(routes, PointwiseInference(*arguments), _is_worth_a_graph(layout))
+
+
+def _is_worth_a_graph(layout: Layout) -> bool:
+    """For inference. The shorter the planes are, the slower the spatial kernel is."""
+    size, inner = layout.data.size, layout.inner
+    if inner == 1:
+        is_wide = layout.channels >= tuning.FEW_CHANNELS or layout.outer % _SAMPLES_IN_A_ROW == 0
+        return bool(is_wide and size >= FEWEST_FOR_A_GRAPH)
+    return bool(
+        size >= (FEWEST_FOR_A_GRAPH if inner < _SHORT_PLANE else _LARGE // 2 if inner < _LONG_PLANE else _LARGE)
+    )
 
 
 def for_training(inputs: BatchNormInputs, settings: Settings) -> Sequence[Route]:

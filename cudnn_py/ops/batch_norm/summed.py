@@ -18,13 +18,11 @@ from cudnn_py.ops.batch_norm.pointwise import Tensors
 from cudnn_py.ops.batch_norm.training import Training
 from cudnn_py.ops.common.arithmetic import Arithmetic
 
-_LONGEST_ROW = 65535
-
 
 def takes(layout: Layout) -> bool:
     """`x` is not centred before it is summed, which float32 can only afford for data with far fewer digits."""
     fits = layout.outer * layout.channels <= pointwise.MAX_ROWS and layout.data.size <= copying.MAX_SPAN
-    return fits and 1 < layout.inner <= _LONGEST_ROW and layout.data.dtype.itemsize == 2
+    return fits and 1 < layout.inner <= pointwise.LONGEST_ROW and layout.data.dtype.itemsize == 2
 
 
 class Summed(Training):
@@ -50,14 +48,13 @@ class Summed(Training):
             "scale": inputs.scale and stage.parameter(inputs.scale),
         }
         names = "dscale", "mean", "gain", "slope", "shift"
-        factors = pointwise.for_each_sample(recorder, layout, self._factors, vectors, *names)
+        factors = pointwise.repeated(recorder, layout, 0, self._factors, vectors, *names)
         for gradient, target in ((factors.pop("dscale"), grads.scale), (vectors["total"], grads.bias)):
             if target:
                 copying.copy(recorder, gradient.view((layout.channels,)), target)
         if grads.x:
-            pointwise.over_data(
-                recorder, layout, _dx, {"x": x, "dy": dy}, factors, stage.data_out(grads.x), self.settings.autotune
-            )
+            data, dx = {"x": x, "dy": dy}, stage.data_out(grads.x)
+            pointwise.over_data(recorder, layout, 0, _dx, data, factors, dx, autotune=self.settings.autotune)
 
     def _factors(self, graph: Graph, given: Tensors) -> Tensors:
         node, inv_std, share = graph.pointwise, given["inv_std"], -1 / (self.layout.outer * self.layout.inner)

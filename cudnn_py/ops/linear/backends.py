@@ -150,7 +150,8 @@ class MatmulBackend(ProductBackend):
         result = then(result, "add", "bias", bias)
         if activation is not None:
             result = activation_node(graph, activation, result, out.dtype)
-        graph.output("out", then(result, "mul", "out_scale", scales.out), dtype=out.dtype)
+        result = fp8.saturated(graph, then(result, "mul", "out_scale", scales.out), out.dtype)
+        graph.output("out", result, dtype=out.dtype)
         self._launch(recorder, graph, regions, self._preferred(recorder, product))
 
     def _preferred(self, recorder: Recorder, product: Product) -> tuple[PreferredEngine, ...]:
@@ -184,6 +185,10 @@ class Fp8Backend(MatmulBackend):
         if recorder.compute_capability < (8, 9):
             found = _foreign.dotted(recorder.compute_capability)
             raise NotSupportedError(f"an FP8 product needs compute capability 8.9, not {found}")
+        (a, b, _), is_bare = product.scales, not product.bias and product.activation in (None, "relu")
+        if is_bare and not (a and b) and all(scale.size == 1 for scale in (a, b) if scale):
+            one = staging.filled(recorder, TensorSpec((1, 1, 1), FLOAT32), 1)  # cuBLASLt's engine wants both
+            product = product._replace(scales=product.scales._replace(a=a or one, b=b or one))
         super().record(recorder, product)
 
 

@@ -1,4 +1,4 @@
-"""What FP8 adds to a product: the checks of its scales, and the conversions of its operands."""
+"""What FP8 adds to a product: the checks of its scales, and the conversions around it."""
 
 from __future__ import annotations
 
@@ -9,13 +9,17 @@ from cudnn_py import _checks
 from cudnn_py._core.copies import copying, staging
 from cudnn_py._core.recorder import Recorder
 from cudnn_py._core.region import Region
-from cudnn_py.arrays.dtypes import FLOAT32, FP8, DType, as_dtype
+from cudnn_py.arrays.dtypes import FLOAT32, DType, as_dtype
 from cudnn_py.arrays.spec import TensorSpec, moving_axes, packed
 from cudnn_py.errors import BadParamError
+from cudnn_py.graph.builder import Graph
+from cudnn_py.graph.core import GraphTensor
 from cudnn_py.ops.common import pointwise
 from cudnn_py.ops.common.layouts import broadcast_shape, like, memory_order
 from cudnn_py.ops.common.pointwise_tiles import Formula, map_elements
 
+FP8 = ("float8_e4m3fn", "float8_e5m2")
+_LARGEST = dict(zip(FP8, (448.0, 57344.0), strict=True))
 _WIDER = ("float32", "float16", "bfloat16")
 _CONVERSION = Formula("a conversion", lambda graph, x: graph.pointwise("identity", x, compute_dtype=FLOAT32), None)
 _WORTH_COMPILING = 2**14  # elements. The driver transposes fewer, a byte at a time
@@ -70,6 +74,46 @@ def descaled(recorder: Recorder, operand: Region, descale: Region | None, dtype:
     values = recorder.scratch(like(operand.spec, dtype), operand.name)
     pointwise.combine(recorder, "mul", operand, descale or 1, values)
     return values
+
+
+def saturated(graph: Graph, x: GraphTensor, dtype: DType) -> GraphTensor:
+    """Clip to the range of an FP8 type, past which some engines write NaN. For any other type, `x` is returned.
+
+    The minimum and the maximum drop NaN, so the product with 0 brings it back. An infinity becomes NaN too.
+    """
+    if not is_fp8(dtype):
+        return x
+    node, largest = graph.pointwise, _LARGEST[dtype.name]
+    return node("add", node("min", node("max", x, -largest), largest), node("mul", x, 0.0))
+
+
+def quantize(recorder: Recorder, values: Region, scale: Region | None, out: Region) -> None:
+    """Round `values * scale` to the FP8 type of `out`."""
+
+    def build(graph: Graph, x: GraphTensor, *factor: GraphTensor) -> GraphTensor:
+        return saturated(graph, graph.pointwise("mul", x, *factor) if factor else x, out.dtype)
+
+    reads = [values, scale.view((1,) * len(out.shape))] if scale else [values]
+    map_elements(recorder, Formula("rounding to FP8", build, None, broadcasts=True), reads, out)
+
+
+def descale_product(
+    recorder: Recorder, product: Region, descales: list[Region], bias: Region | None, out: Region
+) -> None:
+    """Multiply by the descales and add the bias, in one pass. `out` may be `product`."""
+
+    def build(graph: Graph, result: GraphTensor, *operands: GraphTensor) -> GraphTensor:
+        for number, operand in enumerate(operands):
+            result = graph.pointwise("mul" if number < len(descales) else "add", result, operand)
+        return result
+
+    reads = [product, *descales, bias] if bias else [product, *descales]
+    map_elements(recorder, Formula("descaling", build, None, broadcasts=True), reads, out)
+
+
+def unscaled_type(dtype: DType) -> DType:
+    """The type that holds a product before its descales, for an output of `dtype`. float16's range would not do."""
+    return dtype if dtype.name == "bfloat16" else FLOAT32
 
 
 def in_order_of(recorder: Recorder, region: Region, spec: TensorSpec) -> Region:

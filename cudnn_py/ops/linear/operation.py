@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Literal, Unpack
 
-from cudnn_py.arrays.dtypes import FLOAT32, FLOAT64, FLOATS, FP8, DType, as_dtype
+from cudnn_py import loader
+from cudnn_py.arrays.dtypes import FLOAT32, FLOAT64, FLOATS, DType, as_dtype
 from cudnn_py.arrays.spec import TensorSpec, packed
 from cudnn_py.errors import BadParamError, NotSupportedError
 from cudnn_py.ops.base.aliases import A, Array, Arrays, Needs, SpecLike
@@ -34,6 +35,8 @@ from cudnn_py.ops.linear.route import Axes, ProductRoute
 from cudnn_py.runtime.handle import Handle
 
 _MOST_GROUPS = 1024  # a convolution's plain engines may launch a kernel for each group
+_LARGE_RESULT, _LARGE_SIDE = 2**21, 256
+_TERMS_FOR_A_BYTE = 768  # of each element of an FP8 product, in each further pass
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +65,7 @@ class _Product(Operation):
         """Check the types where the first is not FP8."""
         lead, dtype = inputs._fields[0], inputs[0].dtype
         if dtype.name not in FLOATS:
-            raise BadParamError(f"{lead} is {dtype}, but must be one of {', '.join((*FLOATS, *FP8))}")
+            raise BadParamError(f"{lead} is {dtype}, but must be one of {', '.join((*FLOATS, *fp8.FP8))}")
         for position, (name, spec) in enumerate(inputs._asdict().items()):
             if spec is not None and position >= self._positional:
                 raise BadParamError(f"{name} is given, but it is for FP8, and {lead} is {dtype}")
@@ -95,12 +98,26 @@ class _Product(Operation):
         route = partial(route, backward_fallback=exact)
         names, backend = ["fused", "matmul"] if self._can_fuse(inputs) else ["matmul"], self._backend(a, b, dtype)
         if fp8.is_fp8(a.dtype):
-            own = Fp8Backend(a.dtype, self)
+            own, names = Fp8Backend(a.dtype, self), names[::-1] if self._is_faster_in_steps(inputs) else names
             return [route(name, own, fuses=name == "fused", gradient_backend=backend) for name in names]
         if backend.dtype == FLOAT64:
             return [exact]
         names = ["convolution"] if isinstance(backend, ConvolutionBackend) else names
         return [*(route(name, backend, fuses=name == "fused") for name in names), exact]
+
+    def _is_faster_in_steps(self, inputs: Any) -> bool:
+        """Tell whether an FP8 product on cuBLASLt's engine gains more than the passes over its result cost.
+
+        On an H200, the engines that fuse other work than two single descales and a ReLU take 1.3 to 1.6 times as long.
+        """
+        (a, _, bias), dtype, has_many = inputs[:3], self._output_type(inputs), _has_many_descales(inputs)
+        is_rounded, shape = fp8.is_fp8(dtype), self._output_shape(inputs)
+        if loader.load().jit_only or not (bias or has_many or is_rounded or self.activation != "relu"):
+            return False
+        passes = bool(bias or has_many) + bool(self.activation) + is_rounded
+        itemsize = (fp8.unscaled_type(dtype) if has_many or is_rounded else dtype).itemsize
+        is_large = math.prod(shape) >= _LARGE_RESULT and min(math.prod(shape[:-1]), shape[-1]) >= _LARGE_SIDE
+        return bool(is_large and a.shape[-1] >= _TERMS_FOR_A_BYTE * itemsize * passes)
 
     def _backend(self, a: TensorSpec, b: TensorSpec, dtype: DType) -> ProductBackend:
         """Choose the fastest one that keeps the digits of `dtype`."""
@@ -116,11 +133,15 @@ class _Product(Operation):
         if not (a.size and b.size) or self.activation == "leaky_relu":
             return False
         if bias is None:
-            return self.activation is not None or self.out_dtype in FP8
+            return self.activation is not None or self.out_dtype in fp8.FP8 or _has_many_descales(inputs)
         if b.ndim == 1:
             return bool(bias.size == 1)
         columns = b.shape[0 if self._transposes_b else -1]
         return math.prod(b.shape[:-2]) == 1 and bias.size == math.prod(bias.shape[-1:]) == columns
+
+
+def _has_many_descales(inputs: Any) -> bool:
+    return any(descale is not None and descale.size != 1 for descale in inputs[3:5])
 
 
 def _pairs_of_matrices(a: TensorSpec, b: TensorSpec) -> int:

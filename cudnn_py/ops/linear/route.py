@@ -90,15 +90,27 @@ class ProductRoute(Route):
         else:
             if fp8.is_fp8(y.dtype):  # it is rounded once, after the last step
                 y = total = recorder.scratch(packed(y.shape, FLOAT32))
-            contract(recorder, self.backend, a, b, total, scales=scales._replace(out=None))
-            if bias is not None:
-                pointwise.combine(recorder, "add", total, bias, total)
+            self._in_steps(recorder, a, b, bias, scales, total)
         if activation is not None:
             activations.activate(recorder, activation, total, y)
         if y.dtype != output.dtype:
-            pointwise.combine(
-                recorder, "mul", y, scales.out.view((1,) * len(y.shape)) if scales.out else 1, axes.result(output)
-            )
+            fp8.quantize(recorder, y, scales.out, axes.result(output))
+
+    def _in_steps(
+        self, recorder: Recorder, a: Region, b: Region, bias: Region | None, scales: Scales, total: Region
+    ) -> None:
+        """Only single descales go into the product's kernel, since cuBLASLt's engine takes no others."""
+        single = Scales(*(scale if scale and scale.size == 1 else None for scale in scales[:2]))
+        if not (others := [scale for scale in scales[:2] if scale and scale.size > 1 and a.size]):
+            contract(recorder, self.backend, a, b, total, scales=single)
+            if bias is not None:
+                pointwise.combine(recorder, "add", total, bias, total)
+            return
+        with recorder.scope():
+            dtype = fp8.unscaled_type(total.dtype)
+            product = total if dtype == total.dtype else recorder.scratch(packed(total.shape, dtype))
+            contract(recorder, self.backend, a, b, product, scales=single)
+            fp8.descale_product(recorder, product, others, bias, total)
 
     def backward(
         self, recorder: Recorder, inputs: Any, dy: Region, y: Region | None, saved: ProductSaved, grads: Any

@@ -69,15 +69,25 @@ def test_each_route_for_channels_last(training, route, activation, dtype):
         ((3, 130, 7, 7), "float16", {"activation": "relu", "residual": True}),
         ((1, 40, 9, 9), "float32", {"residual": True, "update": "return"}),
         ((12, 3, 5, 2), "float16", {"mode": "per_activation"}),
+        ((33, 7, 3, 3), "bfloat16", {"activation": "relu", "residual": True}),  # a sample in each row
+        ((35, 1376, 7, 7), "float16", {"residual": True}),  # and that in two halves
+        ((32, 3, 4, 4), "float32", {"without": ["bias"]}),  # with channels last, many samples in a row
+        ((3, 40, 17, 17), "float16", {"activation": "relu"}),  # the widest tile
     ],
 )
 def test_inference_as_a_graph(shape, dtype, options, layout):
     BatchNormCase(shape, dtype, training=False, route="graph", **options).check(layout)
 
 
-@both_layouts
-def test_inference_as_a_graph_on_more_rows_than_one_launch_takes(layout):
-    case = BatchNormCase((140_000, 4, 4), "float16", training=False, route="graph")
+def test_inference_on_enough_channels_last_for_a_wider_tile():
+    BatchNormCase((2**16 + 3, 128), "float16", training=False, activation="relu", residual=True).check(backward=False)
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout"), [((140_001, 4, 5), "channels_last"), ((530_000, 2, 2), "packed"), ((16, 33_000, 2), "packed")]
+)
+def test_inference_as_a_graph_on_more_rows_than_one_launch_takes(shape, layout):
+    case = BatchNormCase(shape, "float16", training=False, route="graph")
     case.dy += 1 + case.arrays["x"] / 4
     case.check(layout)
 

@@ -4,9 +4,10 @@ import numpy as np
 
 import cudnn_py as dnn
 from cudnn_py import reference
-from cudnn_py.arrays.dtypes import FP8, as_dtype
+from cudnn_py.arrays.dtypes import as_dtype
+from cudnn_py.ops.linear.fp8 import FP8
 from tests.fuzz import problems, ranges
-from tests.helpers import HALF_TYPES, TOLERANCE, assert_close, normal
+from tests.helpers import HALF_TYPES, assert_close, normal
 from tests.ops.activation.cases import draw_epilogue
 from tests.ops.cases import Case
 from tests.ops.declaration import FITS, Declaration, Fuzzing, RouteCase, call
@@ -69,9 +70,8 @@ class ProductCase(Case):
 
     @property
     def precision(self):
-        """FP8 tensor cores keep about 14 bits of their sums, so a float32 output is judged as float16."""
-        types = [self.dtype, *[self.arrays["bias"].dtype.name] * ("bias" in self.arrays), "float16"]
-        return max(types, key=TOLERANCE.get) if self.fp8 else self.dtype
+        """Hopper's FP8 sums have errors up to 6e-4, so a float32 output is judged as float16."""
+        return "float16" if self.fp8 and self.dtype == "float32" else self.dtype
 
     def check_output(self, output, inputs):
         assert_close(output, self.expected_output(), self.precision, "the output")

@@ -8,7 +8,7 @@ import pytest
 
 import cudnn_py as dnn
 from cudnn_py import reference
-from cudnn_py.arrays.dtypes import FP8
+from cudnn_py.ops.linear.fp8 import FP8
 from tests import engines
 from tests.helpers import LAYOUTS, assert_close, blank, host, put
 from tests.ops.linear.cases import E4M3, E5M2, SHAPES, LinearCase, MatmulCase
@@ -32,16 +32,32 @@ def test_each_pair_of_types(types, descales):
     layer(fp8=types, descales=descales).check()
 
 
-@pytest.mark.parametrize("bias", [None, (48,)], ids=str)
 @pytest.mark.parametrize("descales", list(itertools.product([None, "tensor", "rows"], repeat=2)), ids=str)
-def test_each_mix_of_descales_on_every_engine(descales, bias):
-    engines.on_every_engine(lambda: check_output(layer(bias=bias, descales=descales, autotune=True)))
+def test_each_mix_of_descales(descales):
+    check_output(layer(bias=None, descales=descales))
+
+
+@pytest.mark.parametrize("bias", [None, (272,)], ids=str)
+@pytest.mark.parametrize("descales", [TENSOR, ROWS], ids=str)
+def test_every_engine(descales, bias):
+    case = layer((300, 256), (272, 256), bias, descales=descales, autotune=True, route="fused" if bias else None)
+    engines.on_every_engine(lambda: check_output(case))
 
 
 @pytest.mark.parametrize("descales", [TENSOR, ROWS], ids=str)
 @pytest.mark.parametrize(("dtype", "bias_dtype"), [("float16", None), ("float32", None), ("bfloat16", "float32")])
 def test_the_types_of_the_output_and_the_bias(dtype, bias_dtype, descales):
     layer(dtype=dtype, bias_dtype=bias_dtype, descales=descales).check()
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
+@pytest.mark.parametrize("descales", [ROWS, ("rows", None), ("tensor", "rows")], ids=str)
+def test_descales_in_a_pass_of_their_own(descales, dtype):
+    case = layer(dtype=dtype, descales=descales, route="matmul")
+    check_output(case)
+    case.arrays["x"][0, 0] = case.arrays["weight"][0] = 448  # their sum passes float16's range until it is descaled
+    case.arrays = {name: array / 64 if name.endswith("descale") else array for name, array in case.arrays.items()}
+    check_output(case)
 
 
 @pytest.mark.parametrize("route", ["fused", "matmul"])
@@ -108,6 +124,14 @@ def test_an_fp8_output_is_rounded_once_and_saturates(dtype, scale, descales):
     check_rounded(case, dtype, scale, route="matmul")
 
 
+@pytest.mark.parametrize("route", ["fused", "matmul"])
+def test_an_fp8_output_keeps_nan(route):
+    case = layer(bias=None, descales=TENSOR)
+    case.arrays["x"][1, 2, 3] = np.nan
+    found = host(dnn.Linear(out_dtype=E4M3, route=route)(**case.upload()))
+    assert np.array_equal(np.isnan(found), np.isnan(case.expected_output()))
+
+
 @pytest.mark.parametrize("layout", [None, *LAYOUTS])
 def test_an_fp8_output_of_odd_sizes_in_any_strides(layout):
     check_rounded(layer((5, 7), (9, 7), None), E4M3, 20, layout)
@@ -134,5 +158,6 @@ def test_a_plan_reads_the_scales_at_each_launch():
 
 
 @pytest.mark.parametrize("descales", [TENSOR, ROWS], ids=str)
-def test_a_large_product(descales):
-    check_output(layer((2100, 1024), (2064, 1024), (2064,), descales=descales))
+@pytest.mark.parametrize("route", ["fused", "matmul"])
+def test_a_large_product(route, descales):
+    check_output(layer((2100, 1024), (2064, 1024), (2064,), descales=descales, route=route))

@@ -159,6 +159,24 @@ def test_fp8_wants_the_summed_axis_innermost_and_a_gpu_that_has_it(described):
     assert dnn.Matmul().is_supported(a, by_column, device=describe("A100")) is False
 
 
+@pytest.mark.full_library
+@pytest.mark.parametrize(
+    ("rows", "terms", "others", "options", "expected"),
+    [
+        (8192, 4096, {}, {}, ["matmul"]),
+        (8192, 4096, {}, {"activation": "relu"}, ["fused", "matmul"]),
+        (8192, 4096, {"bias": f32(4096)}, {}, ["matmul", "fused"]),
+        (8192, 4096, {"weight_descale": f32(4096, 1)}, {}, ["matmul", "fused"]),
+        (8192, 4096, {}, {"out_dtype": E4M3, "activation": "gelu"}, ["fused", "matmul"]),
+        (8192, 1024, {"weight_descale": f32(4096, 1)}, {}, ["fused", "matmul"]),
+        (64, 4096, {"weight_descale": f32(4096, 1)}, {}, ["fused", "matmul"]),
+    ],
+)
+def test_a_large_fp8_product_leaves_the_rest_to_further_passes(rows, terms, others, options, expected):
+    x, weight = specs(E4M3, (rows, terms), (4096, terms))
+    assert routes(dnn.Linear(**options), x=x, weight=weight, **others) == expected
+
+
 def test_symbolic_sizes_stay_symbolic():
     torch = pytest.importorskip("torch")
     from torch._subclasses.fake_tensor import FakeTensorMode

@@ -5,9 +5,9 @@ import pytest
 
 import cudnn_py as dnn
 from cudnn_py import reference
-from cudnn_py.arrays.dtypes import FP8
 from cudnn_py.ops.base.planning import plan_cache
 from cudnn_py.ops.linear import backends, tiling
+from cudnn_py.ops.linear.fp8 import FP8
 from tests.helpers import assert_close
 from tests.ops.limits import periodic, sample
 from tests.ops.linear.cases import LinearCase, MatmulCase
