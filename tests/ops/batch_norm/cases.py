@@ -62,6 +62,8 @@ def draw_problem(rng, dtype):
     sizes, training = problems.images(rng, 0, 3), rng.random() < 0.7
     if rng.random() < 0.15:
         sizes = (2, rng.choice([3, 8]), 16, 32)
+    elif not training and rng.random() < 0.3:  # enough samples for the graph to make a row of each
+        sizes = (rng.randint(32, 40), *sizes[1:])
     problem = {"training": training, "without": some(rng, ("scale", "bias"))}
     problem |= maybe(rng, 0.2, mode="per_activation") | maybe(rng, 0.4, activation="relu")
     if training:
