@@ -77,7 +77,7 @@ def descaled(recorder: Recorder, operand: Region, descale: Region | None, dtype:
 
 
 def saturated(graph: Graph, x: GraphTensor, dtype: DType) -> GraphTensor:
-    """Clip to the range of an FP8 type, past which some engines write NaN. For any other type, `x` is returned.
+    """Clip to the range of an FP8 type, past which the pointwise engine writes NaN. Other types are left alone.
 
     The minimum and the maximum drop NaN, so the product with 0 brings it back. An infinity becomes NaN too.
     """
