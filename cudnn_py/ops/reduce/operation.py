@@ -84,7 +84,7 @@ class _Tiled(Route):
         return region
 
     def forward(self, recorder: Recorder, inputs: OnlyX, output: Region, saved: Any) -> None:
-        reductions.reduce(recorder, self.mode, inputs.x, self._with_all_axes(output))
+        reductions.reduce(recorder, self.mode, inputs.x, self._with_all_axes(output), wide=True)
 
     def backward(self, recorder: Recorder, inputs: OnlyX, dy: Region, y: Any, saved: Any, grads: OnlyX) -> None:
         if inputs.x.size:

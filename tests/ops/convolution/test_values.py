@@ -8,7 +8,7 @@ import pytest
 import cudnn_py as dnn
 from cudnn_py.ops.common.activations import MODES
 from cudnn_py.runtime import faults
-from tests.helpers import FLOATS, assert_close, host, put
+from tests.helpers import FLOATS, assert_close, host, normal, put
 from tests.jit_only import is_jit_only
 from tests.ops.convolution.cases import GEOMETRIES, LAST, ConvolutionCase, TransposeCase
 
@@ -147,3 +147,15 @@ def test_backward_through_another_activation_does_not():
     _, saved = case.op.forward(**inputs)
     grads = case.op.backward(put(case.dy), **inputs, saved=saved, needs=["x"])
     assert_close(grads.x, case.expected_grads()["x"], "float32")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("layout", ["packed", "channels_last"])
+@pytest.mark.parametrize("x", [(2, 16, 70_001), (33, 16, 63, 65), (3, 16, 35, 36, 37)], ids=str)
+@pytest.mark.parametrize("kind", [dnn.Convolution, dnn.ConvolutionTranspose])
+def test_the_gradient_of_a_bias_over_many_positions(kind, x, layout, dtype):
+    rng, shapes = np.random.default_rng(0), (x, (16, 16, *[1] * (len(x) - 2)), (16,))
+    x, weight, bias = (normal(rng, shape, dtype) for shape in shapes)
+    given = put(x, layout)
+    grads = kind().backward(given, given, put(weight), put(bias), saved=(None,), needs=["bias"])
+    assert_close(grads.bias, x.astype("float64").sum((0, *range(2, x.ndim))), dtype)
