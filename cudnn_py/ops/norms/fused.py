@@ -10,17 +10,13 @@ from cudnn_py._core.region import Region
 from cudnn_py.arrays.dtypes import FLOAT32, DType
 from cudnn_py.arrays.spec import packed
 from cudnn_py.ops.norms.arguments import NormGrads, NormInputs
-from cudnn_py.ops.norms.node import AdaptiveNode, Node
+from cudnn_py.ops.norms.node import Node
 from cudnn_py.ops.norms.route import NormRoute, Statistics
 
 
 @dataclass(frozen=True)
 class Fused(NormRoute):
     node: Node
-
-    @property
-    def compiles_for_each_size(self) -> bool:
-        return isinstance(self.node, AdaptiveNode)
 
     def _parameter_type(self, recorder: Recorder, inputs: NormInputs, backward: bool) -> DType:
         """Their own, unless they differ, the engine has only float32, or the gradients of blocks must be added."""

@@ -158,10 +158,13 @@ class AdaptiveNode(Node):
     def samples_per_call(self) -> int:
         return self.samples
 
-    def _blocks(self, recorder: Recorder) -> Iterator[Block]:
+    def require_one_launch(self) -> None:
         rows = self.samples * self.positions
         if self.samples > MAX_GRID or rows > Node("layer", self.settings, rows, self.channels).samples_per_call:
             raise NotSupportedError(f"x has {rows:,} rows in {self.samples:,} samples, too many for one launch")
+
+    def _blocks(self, recorder: Recorder) -> Iterator[Block]:
+        self.require_one_launch()
         yield Block(0, self.samples, self.samples)
 
     def _whole(self, flat: Mapping[str, Region | None], *sample: int) -> dict[str, _Part]:

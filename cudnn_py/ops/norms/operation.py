@@ -21,6 +21,7 @@ from cudnn_py.ops.base.contract import Route, Sizes, Specs
 from cudnn_py.ops.base.operation import Operation
 from cudnn_py.ops.batch_norm.inference import TERMS_PER_SUM
 from cudnn_py.ops.common.layouts import channel_order, like
+from cudnn_py.ops.norms.adaptive import FusedBySample
 from cudnn_py.ops.norms.arguments import NormGrads, NormInputs, NormSaved, RMSNormSaved, Settings
 from cudnn_py.ops.norms.composed import ByPositions, Composed, ComposedBySample
 from cudnn_py.ops.norms.fused import Fused
@@ -311,7 +312,7 @@ class AdaptiveLayerNorm(_CentredNorm):
             "rows", settings, geometry, fallback, GraphRows(settings, geometry.rows, geometry.length)
         )
         node = AdaptiveNode("adaptive_layer", settings, geometry.samples, geometry.channels, geometry.groups)
-        return [Fused("fused", settings, geometry, rows, node), rows] if geometry.groups > 1 else [rows]
+        return [FusedBySample("fused", settings, geometry, rows, node), rows] if geometry.groups > 1 else [rows]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """Knobs for the backward pass of layer and RMS norm on Hopper GPUs.
 
 cuDNN 9.19's heuristics have knobs for a short list of shapes. For any other they offer a generic engine, which reads
-the data twice and sums each column's gradient in a few threads. The values here are among the first that 9.10's
+the data twice and sums each column's gradient in a few threads. Most values here are among the first that 9.10's
 heuristics choose for layer norm on an H200, on rows of these lengths. RMS norm runs on the same engine.
 """
 
@@ -28,6 +28,7 @@ _VALUES = {  # by the bytes of an element, and then by the longest row that they
         8192: (1, 2, 0, 0, 1, 3, 0),
     },
 }
+_NARROW, _LONGEST_NARROW = (2, 0, 2, 0, 1, 1, 1), 2048  # tiles of 128 half-type columns, for rows such as 1,152
 
 
 def backward_engines(
@@ -36,5 +37,7 @@ def backward_engines(
     """The engines to prefer, best first. cuDNN refuses those whose tiles do not divide the data."""
     if rows < MIN_ROWS or compute_capability != (9, 0) or loader.load().version < (9, 10):
         return ()
-    suited = (values for longest, values in _VALUES[dtype.itemsize].items() if length <= longest)
+    suited = [values for longest, values in _VALUES[dtype.itemsize].items() if length <= longest]
+    if dtype.itemsize == 2 and length <= _LONGEST_NARROW:
+        suited.append(_NARROW)
     return tuple(PreferredEngine(_ENGINE, tuple(zip(_KNOBS, values, strict=True)), when="untuned") for values in suited)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.helpers import FLOATS, host
+from tests.helpers import FLOATS, assert_close, host
 from tests.ops.norms.cases import AdaptiveCase, AddNormCase
 
 pytestmark = pytest.mark.gpu
@@ -62,3 +62,29 @@ def test_adaptive_on_each_route_with_sliced_parameters(route, without):
 )
 def test_adaptive_shapes(shape):
     AdaptiveCase(shape, "float16", keep_rank=len(shape) == 4).check()
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "parameters", "without"),
+    [
+        ((3, 515, 200), "float16", "float16", []),  # one sample at a time, and they do not start on 16 bytes
+        ((4, 512, 384), "bfloat16", "float32", ["scale"]),
+        ((1, 300, 1024), "float32", "float32", ["bias"]),
+        ((32, 64, 1152), "bfloat16", "bfloat16", []),  # all at once
+        ((9, 77, 45), "float16", "float32", []),
+        ((9, 77, 45), "float32", "float32", ["scale"]),
+        ((6, 3, 64), "float16", "float16", ["bias"]),
+    ],
+    ids=str,
+)
+def test_adaptive_backward_on_many_or_large_samples(shape, dtype, parameters, without):
+    AdaptiveCase(shape, dtype, without, parameters, route="fused").check()
+
+
+@pytest.mark.parametrize("name", ["x", "scale", "bias"])
+@pytest.mark.parametrize("shape", [(3, 515, 200), (6, 3, 64)], ids=str)
+def test_adaptive_backward_gives_each_gradient_alone(shape, name):
+    case = AdaptiveCase(shape, "float16", parameters="float16", route="fused")
+    inputs = case.upload()
+    grads = case.op.backward(case.upload_dy(), **inputs, saved=case.op.forward(**inputs)[1], needs=[name])
+    assert_close(getattr(grads, name), case.expected_grads()[name], "float16", name)

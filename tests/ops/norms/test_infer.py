@@ -13,6 +13,7 @@ from cudnn_py.graph import recording
 from cudnn_py.graph.compile.search import Search
 from cudnn_py.ops.base import planning
 from tests.helpers import FLOATS, LAYOUTS, strides_for
+from tests.ops.batch_norm.test_dynamic_planning import graphs_planned
 from tests.ops.norms.cases import TUNED
 
 OPS = [dnn.LayerNorm(), dnn.RMSNorm(), dnn.InstanceNorm(), dnn.GroupNorm(num_groups=1)]
@@ -192,3 +193,14 @@ def test_many_rows_get_a_tuned_backward_engine_and_no_copy(described, monkeypatc
         spec(shape, dtype), scale, scale if kind == "layer" else None, device=described, backward=True
     )
     assert chosen["norm_backward"].knobs
+
+
+@pytest.mark.parametrize(
+    ("shape", "way"), [((2, 8, 64), "adaptive"), ((16, 1024, 1152), "each"), ((256, 64, 384), "all")], ids=str
+)
+def test_adaptive_backward_leaves_its_own_node_to_small_arrays(described, shape, way):
+    x, scale = spec(shape, "bfloat16"), spec(shape[::2], "bfloat16")
+    with graphs_planned() as graphs:
+        dnn.AdaptiveLayerNorm(route="fused").plan_forward(x, scale, scale, device=described).plan_backward()
+    (found,) = ((n.mode, g.operands(n)[0].spec.shape[0]) for g in graphs for n in g.of_kind("norm_backward"))
+    assert found == {"adaptive": ("adaptive_layer", 2), "each": ("layer", 1024), "all": ("layer", 256 * 64)}[way]
