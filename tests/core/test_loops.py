@@ -59,6 +59,7 @@ PROBLEMS = {  # the operation, and the shapes of its inputs
     "long rows": (dnn.Elementwise(mode="sub"), (12, 1), (65_539,)),
     "short rows": (dnn.Elementwise(mode="mul"), (6003, 13), (13,)),
     "reduce": (dnn.Reduce(mode="max", axes=1), (3, 12_001, 4)),
+    "sum": (dnn.Reduce(axes=1), (3, 12_001, 4)),
     "softmax": (dnn.Softmax(), (10 * 65_535, 3)),
     "dropout": (dnn.Dropout(), (50_001,)),
     "matmul": (dnn.Matmul(), (3, 10 * 2**14 + 5), (10 * 2**14 + 5, 2)),

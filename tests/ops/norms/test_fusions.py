@@ -69,6 +69,7 @@ def test_adaptive_shapes(shape):
     [
         ((3, 515, 200), "float16", "float16", []),  # one sample at a time, and they do not start on 16 bytes
         ((4, 512, 384), "bfloat16", "float32", ["scale"]),
+        ((12, 1024, 1024), "bfloat16", "bfloat16", []),
         ((1, 300, 1024), "float32", "float32", ["bias"]),
         ((32, 64, 1152), "bfloat16", "bfloat16", []),  # all at once
         ((9, 77, 45), "float16", "float32", []),
