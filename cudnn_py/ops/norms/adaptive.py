@@ -70,15 +70,13 @@ class FusedBySample(Fused):
 
         def write(name: str, factor: GraphTensor, dtype: DType) -> None:
             regions[name] = recorder.scratch(packed(shape, dtype))
-            graph.output(name, graph.pointwise("mul", given, factor), dtype=dtype)
+            graph.output(name, given * factor, dtype=dtype)
 
         if grads.x and inputs.scale:
             write("scaled", read("scale", inputs.scale, 1, channels), dy.dtype)
         if grads.scale:
-            centred = graph.pointwise(
-                "sub", read("x", inputs.x, rows, channels), read("mean", statistics.mean, rows, 1)
-            )
-            normalized = graph.pointwise("mul", centred, read("inv_std", statistics.inv_std, rows, 1))
+            centred = read("x", inputs.x, rows, channels) - read("mean", statistics.mean, rows, 1)
+            normalized = centred * read("inv_std", statistics.inv_std, rows, 1)
             write("terms", normalized, FLOAT32 if dy.dtype.name == "float16" else dy.dtype)  # they could overflow it
         if len(regions) > 1:
             record_graph(recorder, graph, regions, autotune=self.settings.autotune)

@@ -28,7 +28,8 @@ _VALUES = {  # by the bytes of an element, and then by the longest row that they
         8192: (1, 2, 0, 0, 1, 3, 0),
     },
 }
-_NARROW, _LONGEST_NARROW = (2, 0, 2, 0, 1, 1, 1), 2048  # tiles of 128 half-type columns, for rows such as 1,152
+# Half types try these last. Their tiles have 128 columns, which divide rows such as 1,152, and two rows or one.
+_NARROW, _LONGEST_NARROW = ((2, 0, 2, 0, 1, 1, 1), (2, 0, 2, 0, 1, 1, 0)), 2048
 
 
 def backward_engines(
@@ -39,5 +40,5 @@ def backward_engines(
         return ()
     suited = [values for longest, values in _VALUES[dtype.itemsize].items() if length <= longest]
     if dtype.itemsize == 2 and length <= _LONGEST_NARROW:
-        suited.append(_NARROW)
+        suited += _NARROW
     return tuple(PreferredEngine(_ENGINE, tuple(zip(_KNOBS, values, strict=True)), when="untuned") for values in suited)

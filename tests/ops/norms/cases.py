@@ -99,6 +99,7 @@ TUNED = [  # kind, shape, and the types of the data and the parameters: one for 
     ("rms", (512, 768), "bfloat16", "bfloat16"),
     ("layer", (1024, 1024), "float16", "float32"),
     ("layer", (512, 1152), "bfloat16", "bfloat16"),
+    ("rms", (513, 1152), "float16", "float32"),
     ("layer", (512, 4096), "bfloat16", "bfloat16"),
     ("rms", (512, 5120), "float16", "float16"),
     ("layer", (512, 256), "float32", "float32"),
