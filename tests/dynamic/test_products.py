@@ -4,6 +4,7 @@ import functools
 
 import pytest
 
+import cudnn_py as dnn
 from tests.dynamic.calls import DeviceArrays, check_both_passes, check_output, check_series, kernels_built
 from tests.dynamic.cases import linear
 from tests.ops.convolution.cases import ConvolutionCase
@@ -65,6 +66,7 @@ def test_a_convolutions_bias_and_activation_add_no_kernel(tensors, axis, layout,
         check_both_passes(tensors, case, layout, out=size % 2 == 0)
         return kernels_built() - before
 
+    dnn.clear_cache()  # on a JIT-only cuDNN, both layouts use the same convolutions
     for size in (25, 26, 29, 30, 32, 33):
         check(size, activation=activation)
     alone = check(31, bias=False)
