@@ -32,9 +32,9 @@ class PreferredEngine(NamedTuple):
 
     engine: int
     knobs: Knobs
-    when: Literal["offered", "untuned"]
+    when: Literal["offered", "untuned", "always"]
     """With "offered", it goes first if the heuristics list it, and is otherwise left out. With "untuned", it need not
-    be listed, and goes before the first configuration for which they chose no knobs."""
+    be listed, and goes before the first configuration for which they chose no knobs. With "always", it goes first."""
 
 
 class Filters(NamedTuple):

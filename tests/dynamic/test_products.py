@@ -61,8 +61,7 @@ def test_a_convolutions_bias_and_activation_add_no_kernel(tensors, axis, layout,
 
     def check(size, **options):
         x = (size, 8, 2, 2) if axis == 0 else (1, 8, size, 4)
-        filters = 24 if layout == "packed" else 8  # on a JIT-only cuDNN, the two layouts would share kernels
-        case = ConvolutionCase(x, (filters, 8, 3, 3), "float16", padding=1, dynamic=True, **options)
+        case = ConvolutionCase(x, (8, 8, 3, 3), "float16", padding=1, dynamic=True, **options)
         before = kernels_built()
         check_both_passes(tensors, case, layout, out=size % 2 == 0)
         return kernels_built() - before

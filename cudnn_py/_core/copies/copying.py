@@ -180,6 +180,9 @@ def _copy_forwards(recorder: Recorder, source: Region, target: Region, scale: fl
     if is_plain and (rows := _as_rows(recorder, source, axes)):
         by_driver.one_call(recorder, source, target, rows)
         return
+    if is_plain and source.dtype.name.startswith("float8"):
+        by_driver.rearrange(recorder, source, target, axes)
+        return
     if source.dtype.name not in FLOATS:
         raise NotSupportedError(
             f"{source.name} would have to be rearranged, which cuDNN cannot do for {source.dtype}; pass it packed"

@@ -108,6 +108,8 @@ class Search:
                 raise
             self.add_refusal(str(error).partition("\n")[0])
             return
+        forced = (engine for engine in self.filters.preferred if engine.when == "always")
+        yield from filter(self._passes, self._configured(graph, forced))
         promoted = [(index, knobs) for index, knobs, when in self.filters.preferred if when == "offered"]
         added = [engine for engine in self.filters.preferred if engine.when == "untuned"]
         modes = [] if self._only_fallback() else [c.CUDNN_HEUR_MODE_A]

@@ -85,6 +85,20 @@ def _(lab: Lab) -> None:
 
 
 @row(
+    name="pointwise-fp8-overflow",
+    condition="a pointwise graph whose result is stored in FP8, where it is past that type's range",
+    effect="it becomes NaN, where a matmul's engines store the type's largest number",
+    route="Linear and Matmul clip it first. Graph cannot see the values, and leaves that to the caller",
+    evidence="measured on an H200 with 9.19.0",
+)
+def _(lab: Lab) -> None:
+    x, scale = (lab.input(np.full(shape, 300), "float32") for shape in ((40, 48), (1, 1)))
+    lab.output(x * scale, "float8_e4m3fn")
+    for _, (y,) in lab.launches():
+        lab.compare(y, np.full((40, 48), 448), "float32")
+
+
+@row(
     name="pointwise-gaps",
     condition="a pointwise graph on a tensor that has no axis with a stride of 1",
     effect="it succeeds with wrong values",
