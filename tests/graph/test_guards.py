@@ -182,7 +182,7 @@ def test_a_convolution_keeps_its_engines_beside_whole_rows_and_columns(shape):
     [
         ("pointwise_before_resample", "resample-fused-input"),
         ("input_before_a_norm-subtract", "norm-fused-order"),
-        ("add_after_norm_backward", "norm-backward-fused"),
+        ("add_after_norm_backward", "norm-backward-add"),
         ("attention_backward_with_a_mask-(2,1,64,1)-bool", "sdpa-byte-mask"),
     ],
 )

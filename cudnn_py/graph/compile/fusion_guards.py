@@ -57,6 +57,18 @@ def _narrow_groups(graph: Structure, node: Node) -> bool:
     return groups > 1 and any(result.shape[1] // groups * width % ALIGNMENT for width in widths)
 
 
+def _feeds_nodes(graph: Structure, node: Node) -> bool:
+    return node.kind == "norm_backward" and node.mode in ("layer", "rms") and graph.results(node)[0].role == "virtual"
+
+
+def _is_only_added_to(graph: Structure, node: Node) -> bool:
+    """Whether the one other node adds an input to a norm's gradient of x, with all three laid out and typed like x."""
+    if len(graph.nodes) != 2 or (last := graph.nodes[1]).mode != "add" or last.reads[0][1] != node.writes[0][1]:
+        return False
+    tensors, x = graph.operands(last) + graph.results(last), graph.operands(node)[1]
+    return [(t.role, t.spec) for t in tensors] == [(role, x.spec) for role in ("virtual", "input", "output")]
+
+
 def led_by_an_input(graph: Structure, node: Node) -> list[Node]:
     """If the node is a layer or RMS norm, list the nodes after it whose first operand is an input of its size."""
     if node.kind != "norm_forward" or node.mode not in ("layer", "rms"):
@@ -94,9 +106,8 @@ CONDITIONS: dict[str, Callable[[Structure, Node], bool]] = {
     "convolution-fused-reduction": _reduced_channels_first,
     "matmul-fp8-constants": _fp8_with_constants,
     "matmul-narrowed-result": _narrowed_result,
-    "norm-backward-fused": lambda graph, node: (
-        node.kind == "norm_backward" and node.mode in ("layer", "rms") and graph.results(node)[0].role == "virtual"
-    ),
+    "norm-backward-add": lambda graph, node: _feeds_nodes(graph, node) and _is_only_added_to(graph, node),
+    "norm-backward-fused": lambda graph, node: _feeds_nodes(graph, node) and not _is_only_added_to(graph, node),
     "norm-fused-order": lambda graph, node: bool(led_by_an_input(graph, node)),
     "resample-fused-input": lambda graph, node: (
         node.kind.startswith("resample") and graph.operands(node)[0].role != "input"

@@ -55,6 +55,8 @@ class Node:
     residual: Region | None = None
     total: Region | None = None
     """With these two, forward first adds the residual to x, and also writes that total."""
+    dtotal: Region | None = None
+    """Backward adds this to the gradient of x."""
 
     @property
     def samples_per_call(self) -> int:
@@ -84,11 +86,14 @@ class Node:
         totals = {"dscale": grads.scale, "dbias": grads.bias} if has_bias else {"dscale": grads.scale}
 
         def build(graph: Graph, **tensors: Any) -> _Results:
-            return zip(("dx", *totals), graph.norm_backward(self.mode, bias=has_bias, **tensors), strict=False)
+            dtotal = tensors.pop("dtotal", None)
+            dx, *others = graph.norm_backward(self.mode, bias=has_bias, dtype=dtotal and dtotal.dtype, **tensors)
+            yield "dx", graph.pointwise("add", dx, dtotal) if dx and dtotal else dx
+            yield from zip(totals, others, strict=False)
 
         for number, block in enumerate(self._blocks(recorder)):
             with recorder.scope():
-                reads = self._data(block, dy=dy, x=inputs.x) | self._parameters(scale=inputs.scale)
+                reads = self._data(block, dy=dy, x=inputs.x, dtotal=self.dtotal) | self._parameters(scale=inputs.scale)
                 if block.repeats and any(totals.values()):
                     reads["dy"] = _without_repeats(recorder, reads["dy"], block.repeats)
                 dx = self._data(block, dx=grads.x) or {"dx": _Part(recorder.scratch(reads["x"].spec), reads["x"].spec)}

@@ -14,6 +14,7 @@ from cudnn_py.ops.common import pointwise
 from cudnn_py.ops.norms.arguments import AddNormGrads, AddNormInputs, AddNormOutput, NormGrads, NormInputs
 from cudnn_py.ops.norms.fused import Fused
 from cudnn_py.ops.norms.route import NormRoute
+from cudnn_py.runtime.faults import has_fault
 
 _ROW_BYTES = 128  # the only engine that adds needs a multiple of these, and parameters no wider than the data
 
@@ -33,16 +34,20 @@ class Summed(Route):
     def backward(
         self, recorder: Recorder, inputs: AddNormInputs, dy: Any, y: Any, saved: Any, grads: AddNormGrads
     ) -> None:
-        """cuDNN's kernels that add to the gradient have the fault "norm-backward-fused", so that is a step too."""
+        """The gradient of the total is added in the norm's kernel where cuDNN can, and else in a further step."""
         if (total := y.total) is None:
             total = recorder.scratch(self._route.geometry.data, "total")
             pointwise.combine(recorder, "add", inputs.x, inputs.residual, total)
         dx = grads.x or grads.residual
+        route, dtotal = self._route, dx and dy.total
         with recorder.scope():
+            if dtotal and dtotal.size and isinstance(route, Fused) and not has_fault("norm-backward-add"):
+                added = staging.readable(recorder, dtotal, route.geometry.data).flat()
+                route, dtotal = replace(route, node=replace(route.node, dtotal=added)), None
             given, targets = NormInputs(total, inputs.scale, inputs.bias), NormGrads(dx, grads.scale, grads.bias)
-            self._route.backward(recorder, given, dy.y, None, saved, targets)
-        if dx and dy.total:
-            pointwise.combine(recorder, "add", dx, dy.total, dx)
+            route.backward(recorder, given, dy.y, None, saved, targets)
+        if dtotal:
+            pointwise.combine(recorder, "add", dx, dtotal, dx)
         if grads.x and grads.residual:
             copying.copy(recorder, grads.x, grads.residual)
 

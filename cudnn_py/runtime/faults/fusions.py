@@ -112,8 +112,25 @@ def _(lab: Lab) -> None:
 
 
 @row(
+    name="norm-backward-add",
+    condition="an input like x that is added to a layer or RMS norm's gradient of x, and no other node",
+    effect="the kernel faults, or the launch is refused",
+    route="Graph refuses it, and AddLayerNorm and AddRMSNorm add in a step of their own",
+    evidence="measured on an H200 with 9.19.0; 9.27.0 is free of it",
+    versions=((9,), (9, 26)),
+)
+def _(lab: Lab) -> None:
+    dy, x, other, scale = (lab.input(shape, "float32") for shape in (*[(24, 1024)] * 3, (1024,)))
+    mean, inv_std = (lab.input((24, 1), "float32") for _ in range(2))
+    dx, *others = lab.g.norm_backward("layer", dy, x, scale, mean=mean, inv_std=inv_std)
+    for result in (dx + other, *others):
+        lab.output(result)
+    lab.check_graph(most=4)
+
+
+@row(
     name="norm-backward-fused",
-    condition="a layer or RMS norm's gradient of x that only feeds other nodes",
+    condition="any other use of a layer or RMS norm's gradient of x that only feeds other nodes",
     effect="the kernel faults, or the launch is refused",
     route="Graph refuses it; make that gradient an output, and go on in another graph",
     evidence="measured on an H200 with 9.19.0 and 9.27.0",

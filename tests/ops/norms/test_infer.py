@@ -204,3 +204,13 @@ def test_adaptive_backward_leaves_its_own_node_to_small_arrays(described, shape,
         dnn.AdaptiveLayerNorm(route="fused").plan_forward(x, scale, scale, device=described).plan_backward()
     (found,) = ((n.mode, g.operands(n)[0].spec.shape[0]) for g in graphs for n in g.of_kind("norm_backward"))
     assert found == {"adaptive": ("adaptive_layer", 2), "each": ("layer", 1024), "all": ("layer", 256 * 64)}[way]
+
+
+@pytest.mark.parametrize("kind", [dnn.AddLayerNorm, dnn.AddRMSNorm])
+def test_backward_adds_in_the_norms_kernel_where_cudnn_can(described, kind):
+    x = spec((8, 64), "float16")
+    plan = kind().plan_forward(x, x, spec((64,), "float16"), device=described)
+    with graphs_planned() as graphs:
+        plan.plan_backward()
+    (graph,) = (graph for graph in graphs if graph.of_kind("norm_backward"))
+    assert len(graph.nodes) == (2 if loader.load().version >= (9, 27) else 1)
