@@ -25,6 +25,7 @@ from cudnn_py.graph.compile.rewriting import for_cudnn
 from cudnn_py.graph.compile.search import Candidate
 from cudnn_py.graph.device import DeviceDescription, as_descriptor
 from cudnn_py.loader.names import dotted
+from cudnn_py.ops.batch_norm import tuning as inference_tuning
 from cudnn_py.ops.linear import backends
 from cudnn_py.ops.norms import tuning
 from cudnn_py.runtime import cuda, faults
@@ -101,6 +102,13 @@ def _instance_norm_backward():
     return g
 
 
+def _scale_and_shift():
+    g = dnn.Graph()
+    scale, shift = (_input(g, (1, 1, 256), "float32") for _ in range(2))
+    g.output("y", _input(g, (1, 4096, 256)) * scale + shift, dtype="float16")
+    return g
+
+
 _SAMPLES = {
     "attention forward": lambda: {"plain": _attention()},
     "attention backward": lambda: {"plain": cases.make("attention_backward").graph},
@@ -109,6 +117,7 @@ _SAMPLES = {
     "convolution_backward_filter": lambda: _convolutions("backward_filter"),
     "fused convolution_forward": lambda: _convolutions("fused"),
     "fused moe_grouped_matmul": lambda: {"weighted": special_cases.make("grouped_matmul-weighted-bfloat16").graph},
+    "fused pointwise": lambda: {"scale": _scale_and_shift()},
     "matmul": lambda: {"plain": _product(False)},
     "fused matmul": lambda: {"bias": _product(True)},
     "norm_backward": lambda: {"layer": _norm_backward(768, "float16"), "instance": _instance_norm_backward()},
@@ -120,6 +129,7 @@ _SAMPLES = {
 def _preferences():
     """Each `PreferredEngine`, with a graph for which it is meant."""
     found = [(_product(True), backends._LARGE_TILES)]
+    found += [(_scale_and_shift(), engine) for engine in inference_tuning._TILES.values()]
     for dtype in map(as_dtype, ("float16", "float32")):
         for length in tuning._VALUES[dtype.itemsize]:
             best = tuning.backward_engines(tuning.MIN_ROWS, length, dtype, (9, 0))[:1]

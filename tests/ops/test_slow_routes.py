@@ -33,6 +33,12 @@ def test_backward_alone_can_fall(described, logged):
     assert "in backward" in logged()[0] and "softcap" in logged()[0]
 
 
+def test_each_operation_has_its_own(described, logged):
+    dnn.Matmul().plan(*[f32(2000, 4, 4)] * 2, device=described)
+    dnn.LocalResponseNorm(size=17).plan(f32(2, 32, 4, 4), device=described)
+    assert [message.split("'")[1] for message in logged()] == ["float64", "unfused"]
+
+
 def test_ctc_falls_for_single_samples(described, logged):
     dnn.CTCLoss().plan(f32(256, 1, 4), [[1, 2] * 128], [256], [256], device=described)
     assert "over 255 labels" in logged()[0]

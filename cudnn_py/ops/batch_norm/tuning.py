@@ -16,8 +16,10 @@ from cudnn_py.ops.batch_norm.pointwise import LONGEST_ROW
 FEW_CHANNELS = 16
 """With fewer channels last, several samples share a row."""
 
-_ENGINE = 1
-_TILES = {(64, 32): 33, (32, 64): 37, (64, 64): 41, (32, 128): 38, (32, 256): 39}  # kernel_cfg, by rows and columns
+_TILES = {  # by rows and columns
+    tile: PreferredEngine(1, (("kernel_cfg", knob),), when="always")
+    for tile, knob in {(64, 32): 33, (32, 64): 37, (64, 64): 41, (32, 128): 38, (32, 256): 39}.items()
+}
 _WIDE_ROW = 256
 _MANY_SAMPLES = 32  # the factors are repeated to the size of one sample, which must be little beside the data
 _LARGE = 2**23
@@ -37,7 +39,7 @@ def preferred(layout: Layout, compute_capability: tuple[int, int]) -> tuple[Pref
     library = loader.load()
     if compute_capability != (9, 0) or library.version < (9, 19) or library.jit_only:
         return ()
-    return (PreferredEngine(_ENGINE, (("kernel_cfg", _TILES[_tile(layout)]),), when="always"),)
+    return (_TILES[_tile(layout)],)
 
 
 def _tile(layout: Layout) -> tuple[int, int]:

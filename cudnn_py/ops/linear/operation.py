@@ -94,7 +94,7 @@ class _Product(Operation):
     def _routes(self, inputs: Any) -> Sequence[Route]:
         (a, b), dtype = inputs[:2], self._output_type(inputs)
         route = partial(ProductRoute, axes=Axes(a.ndim, b.ndim, self._transposes_b), activation=self.activation)
-        exact = route("float64", MatmulBackend(FLOAT64, self), is_last_resort=True)
+        exact = route("float64", MatmulBackend(FLOAT64, self), is_last_resort=True, is_slow=True)
         route = partial(route, backward_fallback=exact)
         names, backend = ["fused", "matmul"] if self._can_fuse(inputs) else ["matmul"], self._backend(a, b, dtype)
         if fp8.is_fp8(a.dtype):

@@ -70,6 +70,7 @@ class ProductRoute(Route):
     activation: str | None
     fuses: bool = False
     is_last_resort: bool = False
+    is_slow: bool = False
     backward_fallback: Route | None = None
     gradient_backend: ProductBackend | None = None
     """For backward, if that is not `backend`."""

@@ -14,12 +14,16 @@ from cudnn_py.ops.common.expressions import Calculator
 from cudnn_py.ops.norms import affine
 from cudnn_py.ops.norms.arguments import NormGrads, NormInputs
 from cudnn_py.ops.norms.route import NormRoute, Statistics
-from cudnn_py.ops.norms.rows import Rows
+from cudnn_py.ops.norms.rows import BatchNormRows, MirroredRows, Rows
 
 
 @dataclass(frozen=True)
 class Composed(NormRoute):
     rows: Rows
+
+    @property
+    def is_slow(self) -> bool:  # type: ignore[override]
+        return isinstance(self.rows, BatchNormRows | MirroredRows)
 
     def _forward(self, recorder: Recorder, inputs: NormInputs, y: Region, statistics: Statistics) -> None:
         x, scale, bias = inputs

@@ -24,7 +24,7 @@ class Summed(Route):
 
     def __init__(self, route: Route, name: str | None = None) -> None:
         assert isinstance(route, NormRoute)
-        self._route, self.name = route, name or route.name
+        self._route, self.name, self.is_slow = route, name or route.name, route.is_slow
         self.backward_fallback = route.backward_fallback and Summed(route.backward_fallback)
 
     def forward(self, recorder: Recorder, inputs: AddNormInputs, output: AddNormOutput, saved: Any) -> None:
