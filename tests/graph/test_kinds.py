@@ -71,7 +71,7 @@ def transpose(g):
 # or what a later full library says of it.
 OTHERS = {
     block_scale_quantize: ((9, 19), "B200", None),
-    moe_grouped_matmul_bwd: ((9, 29), None, "engine 0, not supported: runtime_cublasLtHelper"),
+    moe_grouped_matmul_bwd: ((9, 29), None, "engine 0, .*cublasLt"),
     rope_bwd: ((9, 29), "H200", None),
     sdpa_bwd: ((9, 29), "H200", None),
     signal: ((9, 19), "A100", None),

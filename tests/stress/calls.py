@@ -178,6 +178,8 @@ def _node(name, /, *, also=(), **arguments):
         given = {k: graph.input(k, v.spec) if isinstance(v, Input) else v for k, v in given.items()}
         if name == "pointwise":
             return graph.pointwise(given.pop("mode"), given.pop("a"), **given)
+        if name == "concatenate":
+            given.setdefault("tensors", [graph.input(own, IMAGE) for own in "ab"])
         if name in ("output", "build", "engines", "is_supported", "evaluate"):
             result = graph.pointwise("relu_fwd", graph.input("source", IMAGE))
             if name == "output":
@@ -195,12 +197,29 @@ _SLIDING = ("stride", "padding", "dtype", "strides", "compute_dtype")
 _CONVOLVING = (*_SLIDING, "dilation")
 NODES = {
     "attention": {"q": _IMAGE, "k": _IMAGE, "v": _IMAGE},
+    "band_mask": {"x": _IMAGE},
+    "batch_norm_backward_weights": {"dy": _IMAGE, "x": _IMAGE, **dict.fromkeys(("scale", "mean", "inv_std"), _SCALE)},
+    "batch_norm_finalize": {
+        **dict.fromkeys(("sums", "square_sums", "scale", "bias", "running_mean", "running_var"), _SCALE),
+        "count": 72,
+    },
     "build": {},
+    "channel_sums": {"x": _IMAGE},
+    "concatenate": {},
+    "contract_band": {"x": _IMAGE, "width": 2},
     "convolution": {"x": _IMAGE, "w": _WEIGHT, "also": _CONVOLVING},
     "convolution_backward_data": {"dy": _SMALL, "w": _WEIGHT, "shape": IMAGE.shape, "also": _CONVOLVING},
     "convolution_backward_filter": {"dy": _SMALL, "x": _IMAGE, "shape": (4, 4, 3, 3), "also": _CONVOLVING},
+    "dequantize": {"x": Input(spec(1, 4, 8)), "scale": Input(spec(1, 2, 8))},
     "engines": {},
     "evaluate": {"source": np.zeros(IMAGE.shape), "also": ("source",)},
+    "expand_band": {"x": _IMAGE, "keys": 8},
+    "fused_softmax": {"x": _IMAGE, "dtype": "float16"},
+    "grouped_matmul": {
+        "x": Input(spec(1, 6, 8)),
+        "w": Input(spec(2, 8, 4)),
+        "starts": Input(spec(2, 1, 1, dtype="int32")),
+    },
     "input": {"name": "x", "spec": IMAGE},
     "is_supported": {},
     "matmul": {"a": _IMAGE, "b": _IMAGE},
@@ -220,7 +239,11 @@ NODES = {
     "resample_backward": {"mode": "avg", "dy": Input(spec(2, 4, 3, 3)), "shape": IMAGE.shape, "window": 2},
     "reshape": {"x": _IMAGE, "shape": (2, 4, 36, 1)},
     "rng": {"shape": IMAGE.shape, "seed": _ONE, "offset": _ONE},
+    "rope": {"x": _IMAGE, "angles": Input(spec(6, 1, 1, 6, dtype="float32"))},
     "scalar": {"value": 1.0},
+    "sdpa": {"q": _IMAGE, "k": _IMAGE, "v": _IMAGE},
+    "slice": {"x": _IMAGE, "index": slice(1)},
     "softmax": {"x": _IMAGE},
+    "transpose": {"x": _IMAGE, "axes": (0, 1, 3, 2)},
 }
 CALLS |= {f"Graph.{name}": _node(name, **arguments) for name, arguments in NODES.items()}

@@ -267,23 +267,46 @@ class Attention:
                 products = math.combine("mul", given, self._of_queries(tile, y))
                 dots, blocks = math.reduce("add", products, (*q.shape[:3], 1)), self._tiling.blocks(tile)
                 total = grads.q and blocks[1:] and math.zeros(q.shape)
+                whole = self._own_lse(blocks, q) if blocks[1:] and self.terms else None
                 for block in blocks:
                     with recorder.scope():
-                        dq = self._backward(block, q, self._keys(block, held), given, dots, lse, grads)
+                        dq = self._backward(block, q, self._keys(block, held), given, dots, lse, whole, grads)
                         if dq and total:
                             dq = math.combine("add", total, dq, out=total)
                         if dq and grads.q and block is blocks[-1]:
                             math.store(math.scale(dq, self.scale), tile.of_queries(grads.q))
 
+    def _own_lse(self, blocks: list[Tile], q: Region) -> Region:
+        """Of all the blocks. Beside a bias such as -1e9, a stored lse is too coarse to weigh one against another."""
+        math = self.math
+        columns = math.new((*q.shape[:3], len(blocks)))
+        for number, block in enumerate(blocks):
+            with math.recorder.scope():
+                own = self._softmax(block, q, self._load_keys(block).k, True).lse
+                assert own
+                math.store(own, columns.narrow(3, number, 1))
+        return math.log_softmax(columns)[1]
+
     def _backward(
-        self, tile: Tile, q: Region, keys: _Keys, dy: Region, dots: Region, lse: Region, grads: Gradients
+        self,
+        tile: Tile,
+        q: Region,
+        keys: _Keys,
+        dy: Region,
+        dots: Region,
+        lse: Region,
+        whole: Region | None,
+        grads: Gradients,
     ) -> Region | None:
         """Add one block's share to the gradients, and return its share of that of `q`, without the scale."""
         math, scope, (k, v, dk, dv), lse = self.math, self.math.recorder.scope, keys, tile.of_queries(lse)
         probabilities, own, seen, capped = self._softmax(tile, q, k, True)
         assert own
         # These keys' share of the whole. Rounding both sides alike makes it exactly 1 when there are no others.
-        share = math.exp(math.combine("add", math.rounded(own, lse.dtype), math.load(lse), (1, -1)))
+        share = math.combine("add", math.rounded(whole or own, lse.dtype), math.load(lse), (1, -1))
+        if whole:
+            math.combine("add", share, math.combine("add", own, whole, (1, -1)), out=share)
+        share = math.exp(share)
         share = math.select(share, seen) if seen else share
         dy, weights = _grouped(math.combine("mul", dy, share), k), probabilities
         dscores = math.matmul(dy, v, "b").view(weights.shape)
@@ -337,8 +360,9 @@ def _as_bias(math: Arithmetic, term: Region) -> Region:
     for place in product(*map(range, term.shape[:2])):
         matrix, target = (x.narrow(0, place[0], 1).narrow(1, place[1], 1) for x in (term, bias))
         with recorder.scope():
-            if matrix.strides[3] == 1 and matrix.strides[2] > matrix.shape[3]:
-                matrix = staging.readable(recorder, matrix, packed(matrix.shape, matrix.dtype))
+            if 1 in matrix.strides[2:] and min(matrix.strides[2:]) > 0:
+                order = (0, 1, 2, 3) if matrix.strides[3] == 1 else (0, 1, 3, 2)
+                matrix = staging.readable(recorder, matrix, packed(matrix.shape, matrix.dtype, order))
             math.store(casting.log_of_mask(recorder, matrix, FLOAT32), target)
     return bias
 

@@ -42,6 +42,8 @@ class FusedBySample(Fused):
             super()._backward(recorder, inputs, dy, statistics, grads)
         elif suits_launches or samples == 1 or channels > MAX_GRID:
             self._one_at_a_time(recorder, self._with_scale(recorder, inputs), dy, statistics, grads)
+        elif dy.dtype.name == "float16" and grads.x and inputs.scale:  # `dy * scale` could overflow it
+            super()._backward(recorder, inputs, dy, statistics, grads)
         else:
             self._all_at_once(recorder, inputs, dy, statistics, grads)
 

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-import ml_dtypes
-
 from cudnn_py._core.copies import staging
 from cudnn_py._core.recorder import Recorder, round_up
 from cudnn_py._core.region import Region
@@ -26,6 +24,7 @@ from cudnn_py.ops.scaled_dot_product_attention.patterns import FP8_WEIGHT_SCALE
 from cudnn_py.runtime.faults import has_fault
 
 _LEAST_MAXIMUM, _QUERIES = 1e-30, 64
+_HIGHEST = {"float8_e4m3fn": 448, "float8_e5m2": 57344}
 
 
 def _number(recorder: Recorder, value: float) -> Region:
@@ -74,7 +73,7 @@ def record_backward(
     regions["dscores_descale"] = casting.quotient(recorder, 1, regions["dscores_scale"])
     launch()
     if inputs.dscores_scale is None:
-        highest = float(ml_dtypes.finfo(inputs.q.dtype).max)
+        highest = _HIGHEST[inputs.q.dtype.name]
         regions["dscores_scale"] = casting.quotient(recorder, highest, regions["dscores_amax"], _LEAST_MAXIMUM)
         regions["dscores_descale"] = casting.quotient(recorder, 1, regions["dscores_scale"])
         launch()

@@ -223,8 +223,10 @@ class ScaledDotProductAttention(Operation):
         return [*(one_query_each.OneQueryEach(route, fused[-1]) for route in fused), unfused]
 
     def _gains_from_tf32(self, inputs: AttentionInputs) -> bool:
-        """A small call's time goes to its launches. With dropout, all passes must have the same tiles."""
-        if not self.allow_tf32 or inputs.q.dtype != FLOAT32 or self.dropout:
+        """A small call's time goes to its launches. With dropout, all passes must have the same tiles. A bias may hold
+        float32's lowest number, which would pass for a hidden key.
+        """
+        if not self.allow_tf32 or inputs.q.dtype != FLOAT32 or self.dropout or inputs.bias:
             return False
         batch, heads, _, steps, keys = Extents.of(inputs)
         return bool(batch * heads * steps * keys >= _WORTH_TF32)

@@ -6,7 +6,7 @@ import pytest
 import cudnn_py as dnn
 from cudnn_py.ops.common import attention, attention_tiles
 from cudnn_py.ops.scaled_dot_product_attention import operation
-from tests.helpers import assert_close, host
+from tests.helpers import Guarded, assert_close, host
 from tests.ops.multi_head_attention.cases import AttentionCase
 from tests.ops.scaled_dot_product_attention.cases import OPTIONS, SHORT, DotProductCase
 from tests.ops.specs import f32
@@ -54,6 +54,20 @@ def test_tiles_of_several_heads_or_sequences(monkeypatch, size):
 
 
 @pytest.mark.gpu
+def test_a_row_with_a_very_low_bias_keeps_its_gradient_over_several_blocks_of_keys(small_tiles):
+    case = DotProductCase("float32", batch=1, heads=1, steps=4, keys=100, bias=(4, 100))
+    case.arrays["bias"][1] = -1e9
+    case.check()
+
+
+@pytest.mark.gpu
+def test_a_transposed_mask(small_tiles):
+    case = DotProductCase("float64", batch=1, heads=1, mask=(40, 72))
+    mask = Guarded(dnn.TensorSpec((40, 72), "bool", (1, 40)), case.arrays["mask"])
+    case.check_output(case.op(**case.upload() | {"mask": mask}), None)
+
+
+@pytest.mark.gpu
 def test_very_many_tiles(monkeypatch):
     monkeypatch.setattr(attention_tiles, "_TILE_BYTES", 2**12)
     DotProductCase("float64", batch=12, heads=12, steps=4, keys=6, size=4, bias=(1, 12, 4, 6), causal=True).check()
@@ -83,7 +97,7 @@ def test_nan_in_a_later_key_does_not_reach_earlier_queries():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", FORMS[::2])
+@pytest.mark.parametrize("name", [name for name in FORMS[::2] if "bias" not in name])
 def test_tf32_has_the_accuracy_of_float16(monkeypatch, name):
     monkeypatch.setattr(operation, "_WORTH_TF32", 0)
     monkeypatch.setattr(attention_tiles, "_FEWEST_ROWS", 16)
