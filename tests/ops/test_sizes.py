@@ -17,6 +17,7 @@ from tests.ops.elementwise.cases import ElementwiseCase
 from tests.ops.limits import sample
 
 
+@pytest.mark.full_library
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on a process's data")
 def test_every_operation_answers_within_a_second_and_a_gigabyte(described):
     answers = json.loads(run_python("-m", "tests.ops.oversized", OPENBLAS_NUM_THREADS="1"))
