@@ -110,7 +110,7 @@ def real(name: str, value: object, low: float = -math.inf, high: float = math.in
         number = float(value)
     except OverflowError:
         number = math.inf
-    if not math.isfinite(number):
+    if not -math.inf < number < math.inf:  # torch.compile can trace this, unlike `math.isfinite`
         raise BadParamError(f"{name} is {brief(value)}, but must be finite")
     if not low <= number <= high:
         needed = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
@@ -133,7 +133,7 @@ def any_real(name: str, value: object, bits: int = 64) -> float:
 def probability(name: str, value: object) -> float:
     """A dropout rate. cuDNN takes it as a float32, which must stay below 1."""
     rate = real(name, value, 0, 1)
-    if np.float32(rate) == 1:
+    if rate >= 1 - 2**-25:
         raise BadParamError(f"{name} is {rate}, but must be below 1: nothing would be left to rescale")
     return rate
 

@@ -13,6 +13,7 @@ from cudnn_py.arrays.dtypes import require_float
 from cudnn_py.errors import BadParamError
 from cudnn_py.ops.base.contract import NothingSaved, OnlyX, Route, Sizes, Specs
 from cudnn_py.ops.base.signatures import UnarySavingNothing
+from cudnn_py.ops.base.traits import Traits, along
 from cudnn_py.ops.common import activations
 from cudnn_py.ops.common.layouts import like
 from cudnn_py.ops.common.pointwise_tiles import ROUTES, Engine
@@ -52,6 +53,10 @@ class Activation(UnarySavingNothing):
 
     def _sizes(self, inputs: OnlyX) -> Sizes:
         return Sizes(None, {"rows": inputs.x.size})
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(splits=lambda inputs: along(["x"], range(inputs.x.ndim)))
 
     def _routes(self, inputs: OnlyX) -> Sequence[Route]:
         name = self.route or next(iter(ROUTES))

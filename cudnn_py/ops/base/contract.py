@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from cudnn_py._core.recorder import Recorder
 from cudnn_py._core.region import Region
 from cudnn_py.errors import BadParamError
 from cudnn_py.ops.base.aliases import A
+from cudnn_py.ops.base.traits import Traits
 
 
 class Specs(NamedTuple):
@@ -249,6 +251,27 @@ class Definition(ABC):
     def _writes_part(self, inputs: Any) -> bool:
         """Tell whether this call leaves some of `out` as it was."""
         return False
+
+    @property
+    def _traits(self) -> Traits:
+        """What frameworks need to know. An operation whose backward reads `y` must say so here."""
+        return Traits()
+
+
+identity_of: Callable[[Definition], str] = operator.attrgetter("_identity")
+
+
+def contract_of(op: Definition) -> Contract:
+    return op._contract()  # noqa: SLF001
+
+
+def traits_of(op: Definition) -> Traits:
+    return op._traits  # noqa: SLF001
+
+
+def outputs_of(op: Definition) -> Any:
+    """Give the NamedTuple of several outputs, or None for a single one."""
+    return op._Output  # noqa: SLF001
 
 
 @functools.cache

@@ -12,6 +12,7 @@ from cudnn_py.arrays.dtypes import compute_type, require_float
 from cudnn_py.arrays.spec import TensorSpec, byte_spec, packed, require_like
 from cudnn_py.errors import BadParamError
 from cudnn_py.ops.base.contract import Route, Sizes, Specs
+from cudnn_py.ops.base.traits import Traits, by_batch
 from cudnn_py.ops.batch_norm import routes
 from cudnn_py.ops.batch_norm.arguments import (
     BatchNormGrads,
@@ -124,6 +125,26 @@ class BatchNorm(BatchNormMethods[Update]):
         if x.size < routes.FEWEST_FOR_A_GRAPH:
             return None
         return Sizes(parameter_shape(x, self.mode), {"batch": x.shape[0], "positions": math.prod(x.shape[2:])})
+
+    @property
+    def _traits(self) -> Traits:
+        """Only inference has independent samples."""
+        traits = Traits(
+            needs_outputs=("y",) if self.activation else (),
+            substitutes={"running_mean": "mean", "running_var": "inv_std", "residual": "dy"},
+            equal_grads={} if self.activation else {"residual": "dy"},
+            constant_outputs=("running_mean", "running_var"),
+            reserve_bound=self._mask_bytes if self.training and self.activation else None,
+        )
+        if self.training or self.update == "return":
+            return traits
+        return traits._replace(splits=by_batch("x", "residual", saved=None))
+
+    def _mask_bytes(self, inputs: BatchNormInputs) -> Any:
+        """The fused kernels keep a bit for each element, in rows of whole words."""
+        x = inputs.x
+        rows = x.shape[0] * (math.prod(x.shape[2:]) if self.mode == "spatial" else 1)
+        return (rows + 128) * ((math.prod(parameter_shape(x, self.mode)) + 63) // 64) * 8 + 1024
 
     def _routes(self, inputs: BatchNormInputs) -> Sequence[Route]:
         relu = self.activation is not None

@@ -4,8 +4,9 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -17,6 +18,7 @@ from cudnn_py.graph.nodes.windows import spatial_axes
 from cudnn_py.ops.base.aliases import A, Array, Arrays, Needs, SpecLike
 from cudnn_py.ops.base.contract import Route, Sizes, Specs
 from cudnn_py.ops.base.operation import Operation
+from cudnn_py.ops.base.traits import Traits, by_batch, product_flops
 from cudnn_py.ops.common.activations import Mode, check_activation, keeps_pre_activation
 from cudnn_py.ops.common.layouts import channel_order
 from cudnn_py.ops.convolution.arguments import (
@@ -44,6 +46,7 @@ class _EitherWay(Operation):
     _Saved: ClassVar[Any] = ConvolutionSaved
     _Grads: ClassVar[Any] = ConvolutionGradsWithResidual
     _positional: ClassVar[int] = 3
+    _is_transposed: ClassVar[bool] = False
 
     def __call__(
         self,
@@ -166,6 +169,22 @@ class _EitherWay(Operation):
             return None
         return Sizes(inputs.weight.shape, {"batch": inputs.x.shape[0], "positions": inputs.x.shape[2:]})
 
+    @property
+    def _traits(self) -> Traits:
+        return Traits(
+            needs_outputs=("y",) if self.activation == "relu" else (),
+            substitutes={"residual": "dy"},
+            equal_grads={} if self.activation else {"residual": "dy"},
+            factors=() if self.activation else ("x", "weight"),
+            splits=by_batch("x", "residual"),
+            flops=self._flops,
+        )
+
+    def _flops(self, inputs: ConvolutionInputs, needs: Collection[str] | None) -> Any:
+        x, weight = inputs.x, inputs.weight
+        windows = x.shape if self._is_transposed else self._output_shape(x, weight)
+        return product_flops(x.shape[0] * math.prod(windows[2:]) * weight.size, ("x", "weight"), needs)
+
     def _products(self, inputs: ConvolutionInputs) -> Products:
         dtype = working_type(inputs.x)
         return Products(
@@ -218,7 +237,7 @@ class Convolution(_EitherWay):
 
     def _routes(self, inputs: ConvolutionInputs) -> Sequence[Route]:
         y = self._specs(inputs, False).output
-        arguments = self._products(inputs), y, self.activation, False
+        arguments = self._products(inputs), y, self.activation, self._is_transposed
         fused = [Fused(*arguments)] if self._has_epilogue(inputs) and Fused.takes(inputs, y) else []
         return [*fused, Separate(*arguments)]
 
@@ -241,6 +260,7 @@ class ConvolutionTranspose(_EitherWay):
     output_padding: PerAxis = 0
 
     _route_names: ClassVar[tuple[str, ...]] = ("separate",)
+    _is_transposed: ClassVar[bool] = True
 
     def _check_options(self) -> dict[str, object]:
         options, extra = super()._check_options(), _checks.integer_per_axis("output_padding", self.output_padding, 0)
@@ -270,4 +290,5 @@ class ConvolutionTranspose(_EitherWay):
         return x.shape[0], weight.shape[1] * self.groups, *sizes
 
     def _routes(self, inputs: ConvolutionInputs) -> Sequence[Route]:
-        return [Separate(self._products(inputs), self._specs(inputs, False).output, self.activation, True)]
+        y = self._specs(inputs, False).output
+        return [Separate(self._products(inputs), y, self.activation, self._is_transposed)]

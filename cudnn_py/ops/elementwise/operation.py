@@ -18,6 +18,7 @@ from cudnn_py.errors import BadParamError
 from cudnn_py.ops.base.aliases import A, Array, Arrays, Needs, SpecLike
 from cudnn_py.ops.base.contract import NothingSaved, Route, Sizes, Specs
 from cudnn_py.ops.base.operation import Operation
+from cudnn_py.ops.base.traits import Split, Traits, broadcast_axes
 from cudnn_py.ops.common import reductions
 from cudnn_py.ops.common.layouts import broadcast_shape, like, memory_order
 from cudnn_py.ops.common.pointwise import BINARY, UNARY
@@ -130,6 +131,14 @@ class Elementwise(Operation):
 
     def _sizes(self, inputs: Operands) -> Sizes:
         return sizes_of([spec for spec in inputs if spec is not None], self._specs(inputs, False).output)
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(splits=self._splits)
+
+    def _splits(self, inputs: Operands) -> list[Split]:
+        shape = self._specs(inputs, False).output.shape
+        return [Split(broadcast_axes(inputs, "ab", axis - len(shape), size), axis) for axis, size in enumerate(shape)]
 
     def _routes(self, inputs: Operands) -> Sequence[Route]:
         name = self.route or next(iter(ROUTES))

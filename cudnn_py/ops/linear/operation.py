@@ -6,7 +6,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Literal, Unpack
@@ -18,6 +18,7 @@ from cudnn_py.errors import BadParamError, NotSupportedError
 from cudnn_py.ops.base.aliases import A, Array, Arrays, Needs, SpecLike
 from cudnn_py.ops.base.contract import Route, Sizes, Specs
 from cudnn_py.ops.base.operation import Operation
+from cudnn_py.ops.base.traits import Split, Traits, broadcast_axes, product_flops
 from cudnn_py.ops.common.activations import Mode, check_activation, keeps_pre_activation
 from cudnn_py.ops.common.layouts import broadcast_shape, like
 from cudnn_py.ops.linear import fp8
@@ -90,6 +91,30 @@ class _Product(Operation):
             )
         saved = ProductSaved(y if keeps_pre_activation(self.activation) else None)
         return Specs(y, saved, self._Grads(like(a, dtype), like(b, dtype), bias and like(bias)))
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(
+            needs_outputs=("y",) if self.activation == "relu" else (),
+            factors=() if self.activation else self._Inputs._fields[:2],
+            splits=self._splits,
+            flops=self._flops,
+        )
+
+    def _splits(self, inputs: Any) -> list[Split]:
+        """Along the batch axes and the rows. `Matmul` is cut only where it multiplies matrices."""
+        (a, b, bias, a_descale, b_descale, _), shape = inputs._fields, self._output_shape(inputs)
+        if inputs[1].ndim < 2 or inputs[0].ndim < 2:
+            return []
+        splits = []
+        for axis, size in enumerate(shape[:-1]):
+            is_batch = not self._transposes_b and axis < len(shape) - 2
+            names = (a, bias, a_descale, *((b, b_descale) if is_batch else ()))
+            splits.append(Split(broadcast_axes(inputs, names, axis - len(shape), size), axis, axis))
+        return splits
+
+    def _flops(self, inputs: Any, needs: Collection[str] | None) -> Any:
+        return product_flops(math.prod(self._output_shape(inputs)) * inputs[0].shape[-1], inputs._fields[:2], needs)
 
     def _routes(self, inputs: Any) -> Sequence[Route]:
         (a, b), dtype = inputs[:2], self._output_type(inputs)

@@ -12,6 +12,7 @@ from cudnn_py.arrays.spec import packed
 from cudnn_py.errors import BadParamError
 from cudnn_py.ops.base.contract import NothingSaved, OnlyX, Route, Specs
 from cudnn_py.ops.base.signatures import UnarySavingNothing
+from cudnn_py.ops.base.traits import Traits, by_batch
 from cudnn_py.ops.common.layouts import channel_order
 from cudnn_py.ops.local_response_norm.graph import GraphRoute
 from cudnn_py.ops.local_response_norm.unfused import Unfused
@@ -47,6 +48,10 @@ class LocalResponseNorm(UnarySavingNothing):
             raise BadParamError(f"x has shape {x.shape}, but must be (N, C) followed by any more axes")
         y = packed(x.shape, x.dtype, channel_order(x))
         return Specs(y, NothingSaved(), OnlyX(y))
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(splits=by_batch("x"))
 
     def _routes(self, inputs: OnlyX) -> Sequence[Route]:
         settings = self.size, self.alpha, self.beta, self.k, channel_order(inputs.x)[1] != 1

@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Literal, Unpack
@@ -19,6 +19,7 @@ from cudnn_py.errors import BadParamError
 from cudnn_py.ops.base.aliases import A, Array, Arrays, Needs, SpecLike
 from cudnn_py.ops.base.contract import Route, Sizes, Specs
 from cudnn_py.ops.base.operation import Operation
+from cudnn_py.ops.base.traits import Split, Traits, attention_flops, product_flops
 from cudnn_py.ops.common import packing
 from cudnn_py.ops.common.options import check_causal, check_window
 from cudnn_py.ops.multi_head_attention.arguments import (
@@ -31,6 +32,7 @@ from cudnn_py.ops.multi_head_attention.arguments import (
 )
 from cudnn_py.ops.multi_head_attention.fixed_function import FixedFunction
 from cudnn_py.ops.multi_head_attention.graph import GraphRoute
+from cudnn_py.ops.multi_head_attention.layout import RESERVE_ALIGNMENT
 from cudnn_py.ops.multi_head_attention.unfused import Unfused
 from cudnn_py.runtime.handle import Handle
 
@@ -289,6 +291,33 @@ class MultiHeadAttention(Operation):
         batch, beams, kv_beams, steps, keys = Extents.of(inputs, self.axes)
         rows = batch * beams * steps, batch * kv_beams * keys
         return Sizes(None, {"batch": batch * beams, "steps": steps, "keys": keys, "rows": rows})
+
+    @property
+    def _traits(self) -> Traits:
+        batch = self.axes.index("batch")
+        cut = dict.fromkeys(("q", "k", "v", "residual"), batch) | {"q_lengths": 0, "kv_lengths": 0}
+        return Traits(
+            splits=lambda inputs: [Split(cut, batch)],
+            flops=self._flops,
+            reserve_bound=self._graph_reserve,
+        )
+
+    def _graph_reserve(self, inputs: MultiHeadAttentionInputs) -> Any:
+        """The five parts that `Layout.reserved` lists. Only cuDNN knows what the other routes keep."""
+        if (itemsize := inputs.q.dtype.itemsize) != 2:
+            return 0
+        sizes, (queries, keys) = self._layer_sizes, self._sizes(inputs).varying["rows"]
+        vectors = (queries + keys) * (sizes.key_width + sizes.value_width) * itemsize
+        return sizes.heads * (vectors + 4 * queries) + 5 * RESERVE_ALIGNMENT
+
+    def _flops(self, inputs: MultiHeadAttentionInputs, needs: Collection[str] | None) -> Any:
+        """As for separate layers, in which backward computes the scores again."""
+        sizes, varying = self._layer_sizes, self._sizes(inputs).varying
+        rows = dict(zip("qkvo", (*varying["rows"], *varying["rows"][::-1]), strict=True))
+        terms = sum(rows[name] * shape[0] * shape[1] for name, shape in self.weight_shapes.items() if name in rows)
+        projections = product_flops(terms, ("q", "weights"), None if needs is None else {"q", *needs})
+        scores = rows["q"] * varying["keys"] * sizes.heads
+        return projections + attention_flops(scores, sizes.key_width, sizes.value_width, needs)
 
     def _routes(self, inputs: MultiHeadAttentionInputs) -> Sequence[Route]:
         sizes = self._layer_sizes

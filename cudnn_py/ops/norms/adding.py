@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Literal
 from cudnn_py.arrays.spec import TensorSpec, require_like
 from cudnn_py.ops.base.aliases import A, Array, Arrays, Needs, SpecLike
 from cudnn_py.ops.base.contract import Route, Sizes, Specs
+from cudnn_py.ops.base.traits import Traits
 from cudnn_py.ops.norms import summed
 from cudnn_py.ops.norms.arguments import AddNormGrads, AddNormInputs, AddNormOutput, NormInputs, NormSaved, RMSNormSaved
 from cudnn_py.ops.norms.operation import TrailingNorm
@@ -85,6 +86,12 @@ class _AddNorm(TrailingNorm):
 
     def _sizes(self, inputs: Any) -> Sizes:
         return super()._sizes(_plain(inputs))
+
+    @property
+    def _traits(self) -> Traits:
+        return super()._traits._replace(
+            needs_outputs=("total",), substitutes={"x": "total", "residual": "total"}, equal_grads={"residual": "x"}
+        )
 
     def _routes(self, inputs: Any) -> Sequence[Route]:
         return [own for route in super()._routes(_plain(inputs)) for own in summed.around(route, inputs)]

@@ -19,6 +19,7 @@ from cudnn_py.errors import BadParamError
 from cudnn_py.ops.base.aliases import A, Array, Arrays, Needs, SpecLike
 from cudnn_py.ops.base.contract import Route, Sizes, Specs
 from cudnn_py.ops.base.operation import Operation
+from cudnn_py.ops.base.traits import Split, Traits, along, by_batch
 from cudnn_py.ops.batch_norm.inference import TERMS_PER_SUM
 from cudnn_py.ops.common.layouts import channel_order, like
 from cudnn_py.ops.norms.adaptive import FusedBySample
@@ -187,6 +188,14 @@ class TrailingNorm(_Norm):
     def _output(self, x: TensorSpec) -> TensorSpec:
         return like(x)
 
+    @property
+    def _traits(self) -> Traits:
+        return Traits(splits=self._splits)
+
+    def _splits(self, inputs: Any) -> list[Split]:
+        plain = NormInputs(inputs.x, inputs.scale, inputs.bias)
+        return along(("x", "residual"), range(self._geometry(plain).statistic.ndim))
+
     def _sizes(self, inputs: NormInputs) -> Sizes:
         geometry = self._geometry(inputs)
         return Sizes(geometry.parameter.shape, {"rows": geometry.rows})
@@ -202,6 +211,10 @@ class _ChannelNorm(_CentredNorm):
 
     def _output(self, x: TensorSpec) -> TensorSpec:
         return packed(x.shape, x.dtype, channel_order(x))
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(splits=by_batch("x"))
 
     def _sizes(self, inputs: NormInputs) -> Sizes:
         geometry = self._geometry(inputs)
@@ -302,6 +315,10 @@ class AdaptiveLayerNorm(_CentredNorm):
 
     def _output(self, x: TensorSpec) -> TensorSpec:
         return packed(x.shape, x.dtype)
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(splits=by_batch("x", "scale", "bias"))
 
     def _sizes(self, inputs: NormInputs) -> Sizes:
         geometry = self._geometry(inputs)

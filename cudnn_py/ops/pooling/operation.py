@@ -17,6 +17,7 @@ from cudnn_py.graph.nodes.windows import spatial_axes
 from cudnn_py.ops.base.aliases import A, Array, Arrays, SpecLike
 from cudnn_py.ops.base.contract import OnlyX, Route, Specs
 from cudnn_py.ops.base.signatures import Unary
+from cudnn_py.ops.base.traits import Traits, along
 from cudnn_py.ops.common.layouts import channel_order
 from cudnn_py.ops.pooling.geometry import UNIT_AXIS, Axis, Sliding, window_count
 from cudnn_py.ops.pooling.routes import Empty, FixedFunction, Padded, PoolingSaved, Resample
@@ -33,7 +34,8 @@ class Pooling(Unary):
     `kernel_size`, `stride` (the kernel size by default) and `padding` (up to half of it) are each one integer, or
     one for each axis.
 
-    - `mode="max"` passes NaN on, and gives each window's gradient to one of its maxima. Backward needs `y`.
+    - `mode="max"` passes NaN on, and gives each window's gradient to one of its maxima. Without `y`, backward may
+      have to find them again.
     - `mode="avg"` counts padding as zeros, unless `count_include_pad=False`. `divisor_override` replaces the count.
     - `ceil_mode=True` keeps a last window that reaches beyond the padding, if it starts before the end of `x`.
       What lies beyond the padding is never counted.
@@ -125,6 +127,13 @@ class Pooling(Unary):
         excludes = not self.count_include_pad if has_padding else sliding.overhangs
         mode: PoolingMode = "avg_exclude_padding" if self.mode == "avg" and excludes else self.mode
         return sliding._replace(mode=mode)
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(
+            splits=lambda inputs: along(["x"], (0, 1)),
+            reserve_bound=lambda inputs: self._specs(inputs, False).output.size,
+        )
 
     def _routes(self, inputs: OnlyX) -> Sequence[Route]:
         if not inputs.x.size:

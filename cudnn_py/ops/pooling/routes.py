@@ -9,11 +9,12 @@ from typing import Any, Generic, NamedTuple
 from cudnn_py._core.copies import copying, staging
 from cudnn_py._core.recorder import Recorder
 from cudnn_py._core.region import Region
-from cudnn_py.arrays.spec import TensorSpec
+from cudnn_py.arrays.spec import TensorSpec, packed
 from cudnn_py.graph.builder import Graph
 from cudnn_py.graph.recording import record_graph
 from cudnn_py.ops.base.aliases import A
-from cudnn_py.ops.base.contract import OnlyX, Route, required
+from cudnn_py.ops.base.contract import OnlyX, Route
+from cudnn_py.ops.common.layouts import channel_order
 from cudnn_py.ops.pooling import calls, tiles
 from cudnn_py.ops.pooling.geometry import Sliding, with_two_axes
 
@@ -22,11 +23,6 @@ class PoolingSaved(NamedTuple, Generic[A]):
     """What `Pooling` keeps for backward. `reserve` is opaque for maxima, and empty for averages."""
 
     reserve: A
-
-
-def _x_and_y(mode: str, x: Region, y: Region | None) -> tuple[Region, ...]:
-    """What backward needs of forward. Every route asks for the same, so that no call works on only some."""
-    return (with_two_axes(x), with_two_axes(required(y))) if mode == "max" else ()
 
 
 @dataclass(frozen=True)
@@ -58,8 +54,17 @@ class Padded(Route):
     def forward(self, recorder: Recorder, inputs: OnlyX, output: Region, saved: Any) -> None:
         tiles.forward(recorder, self.sliding, with_two_axes(inputs.x), with_two_axes(output))
 
+    def _x_and_y(self, recorder: Recorder, inputs: OnlyX, dy: Region, y: Region | None) -> tuple[Region, ...]:
+        """What backward needs of forward. Maxima that were not kept are found again."""
+        if self.sliding.mode != "max":
+            return ()
+        if y is None:
+            y = recorder.scratch(packed(dy.shape, dy.dtype, channel_order(inputs.x.spec)))
+            self.forward(recorder, inputs, y, None)
+        return with_two_axes(inputs.x), with_two_axes(y)
+
     def backward(self, recorder: Recorder, inputs: OnlyX, dy: Region, y: Any, saved: Any, grads: OnlyX) -> None:
-        known = _x_and_y(self.sliding.mode, inputs.x, y)
+        known = self._x_and_y(recorder, inputs, dy, y)
         tiles.backward(recorder, self.sliding, known, with_two_axes(dy), with_two_axes(grads.x), self._apart)
 
 
@@ -81,7 +86,7 @@ class FixedFunction(Padded):
         if self._apart:
             super().backward(recorder, inputs, dy, y, saved, grads)
         else:
-            known = _x_and_y(self.sliding.mode, inputs.x, y)
+            known = self._x_and_y(recorder, inputs, dy, y)
             calls.backward(recorder, self.sliding, known, with_two_axes(dy), with_two_axes(grads.x))
 
 
@@ -153,7 +158,7 @@ class Resample(Route):
             graph = Graph()
             gradient, regions = graph.input("dy", dy.spec), {"dy": dy, "dx": dx}
             known: dict[str, Any] = {}
-            if _x_and_y(sliding.mode, inputs.x, y):
+            if sliding.mode == "max":
                 reserve = saved.reserve.narrow(0, 0, dy.size)
                 regions["index"] = staging.readable(recorder, reserve, reserve.spec)
                 known["index"] = graph.input("index", sliding.spec(dy.shape, "int8"))

@@ -15,6 +15,7 @@ from cudnn_py.arrays.spec import TensorSpec, packed
 from cudnn_py.errors import BadParamError
 from cudnn_py.ops.base.contract import NothingSaved, OnlyX, Route, Specs
 from cudnn_py.ops.base.signatures import UnarySavingNothing
+from cudnn_py.ops.base.traits import Split, Traits
 from cudnn_py.ops.common import reductions
 from cudnn_py.ops.common.layouts import like, memory_order
 from cudnn_py.ops.reduce import gradients
@@ -67,6 +68,14 @@ class Reduce(UnarySavingNothing):
             kept = [axis for axis in range(x.ndim) if axis not in reduced]
             y = TensorSpec([y.shape[axis] for axis in kept], x.dtype, [y.strides[axis] for axis in kept])
         return Specs(y, NothingSaved(), OnlyX(like(x)))
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(splits=self._splits)
+
+    def _splits(self, inputs: OnlyX) -> list[Split]:
+        kept = sorted(set(range(inputs.x.ndim)) - self._reduced(inputs.x))
+        return [Split({"x": axis}, axis if self.keepdims else place) for place, axis in enumerate(kept)]
 
     def _routes(self, inputs: OnlyX) -> Sequence[Route]:
         return [_Tiled(self.mode, () if self.keepdims else tuple(sorted(self._reduced(inputs.x))))]

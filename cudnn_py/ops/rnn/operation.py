@@ -4,7 +4,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Unpack
 
@@ -17,6 +18,7 @@ from cudnn_py.errors import BadParamError
 from cudnn_py.ops.base.aliases import A, Array, Arrays, Needs, SpecLike
 from cudnn_py.ops.base.contract import Route, Specs
 from cudnn_py.ops.base.operation import Operation
+from cudnn_py.ops.base.traits import Split, Traits, product_flops
 from cudnn_py.ops.common import packing
 from cudnn_py.ops.rnn.arguments import RNNGrads, RNNInputs, RNNKeywords, RNNOutput, RNNSaved, Settings
 from cudnn_py.ops.rnn.fixed_function import FixedFunction
@@ -209,6 +211,18 @@ class RNN(Operation):
             check_lengths("lengths", inputs.lengths, batch, 1, steps)
         output = RNNOutput(packed((*x.shape[:2], sizes.out_size), x.dtype), h, c if self.cell == "lstm" else None)
         return Specs(output, RNNSaved(byte_spec(None)), RNNGrads(**wanted))
+
+    @property
+    def _traits(self) -> Traits:
+        batch = 0 if self.batch_first else 1
+        split = Split({"x": batch, "h_0": 1, "c_0": 1, "lengths": 0}, (batch, 1, 1))
+        return Traits(needs_outputs=("y",), splits=lambda inputs: [split], flops=self._flops)
+
+    def _flops(self, inputs: RNNInputs, needs: Collection[str] | None) -> Any:
+        """Backward always passes the gradient back through the steps."""
+        terms = sum(math.prod(shape) for shape in self.weight_shapes.values() if len(shape) == 2)
+        terms *= math.prod(inputs.x.shape[:2])
+        return product_flops(terms, ("x", "weights"), None if needs is None else {"x", *needs})
 
     def _routes(self, inputs: RNNInputs) -> Sequence[Route]:
         dropout = self.dropout if self.num_layers > 1 else 0.0

@@ -5,7 +5,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Unpack
 
@@ -15,6 +15,7 @@ from cudnn_py.arrays.spec import TensorSpec, packed
 from cudnn_py.ops.base.aliases import A, Array, Arrays, Needs, SpecLike
 from cudnn_py.ops.base.contract import Route, Sizes, Specs
 from cudnn_py.ops.base.operation import Operation
+from cudnn_py.ops.base.traits import Split, Traits, attention_flops, broadcast_axes
 from cudnn_py.ops.common.options import check_causal, check_window
 from cudnn_py.ops.scaled_dot_product_attention import checks, decoding, one_query_each, sinks
 from cudnn_py.ops.scaled_dot_product_attention.arguments import (
@@ -26,6 +27,7 @@ from cudnn_py.ops.scaled_dot_product_attention.arguments import (
     AttentionSaved,
     Extents,
     Settings,
+    has_offsets,
     memory_order,
 )
 from cudnn_py.ops.scaled_dot_product_attention.fused import Fused
@@ -209,6 +211,28 @@ class ScaledDotProductAttention(Operation):
         fixed = heads, kv_heads, inputs.q.shape[-1], inputs.v.shape[-1], pages
         decodes = decoding.applies(inputs) and not self.dropout
         return Sizes(fixed, {"batch": batch, "steps": steps, "keys": keys}, frozenset(["keys"] if decodes else []))
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(needs_outputs=("y",), splits=self._splits, flops=self._flops)
+
+    def _splits(self, inputs: AttentionInputs) -> list[Split]:
+        """By batch, unless it is ragged, and by head. Pages go whole to each part of a batch."""
+        batch, heads, kv_heads, _, _ = Extents.of(inputs)
+        names = ("q", "sinks", "alibi_slopes", *(() if kv_heads == 1 and heads != 1 else "kv"))
+        by_head = {name: int(name in "qkv") for name in names} | broadcast_axes(inputs, ("bias", "mask"), -3, heads)
+        if has_offsets(inputs):
+            return [Split(by_head, 1, 1)]
+        names = ("q", "q_lengths", "kv_lengths", *("kv" if inputs.page_table is None else ["page_table"]))
+        by_batch = dict.fromkeys(names, 0) | broadcast_axes(inputs, ("bias", "mask"), -4, batch)
+        return [Split(by_batch, 0, 0), Split(by_head, 1, 1)]
+
+    def _flops(self, inputs: AttentionInputs, needs: Collection[str] | None) -> Any:
+        """A ragged batch counts as sequences of equal length."""
+        batch, heads, _, steps, keys = Extents.of(inputs)
+        rows = steps if inputs.q_offsets is not None else batch * steps
+        keys = keys if inputs.kv_offsets is None else keys // max(batch, 1)
+        return attention_flops(rows * heads * keys, inputs.q.shape[-1], inputs.v.shape[-1], needs)
 
     def _routes(self, inputs: AttentionInputs) -> Sequence[Route]:
         scale = 1 / math.sqrt(inputs.q.shape[-1]) if self.scale is None else self.scale

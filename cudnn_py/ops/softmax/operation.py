@@ -12,6 +12,7 @@ from cudnn_py.arrays.dtypes import FLOAT64, require_float
 from cudnn_py.errors import BadParamError, NotSupportedError
 from cudnn_py.ops.base.contract import NothingSaved, OnlyX, Route, Specs
 from cudnn_py.ops.base.signatures import UnarySavingNothing
+from cudnn_py.ops.base.traits import Split, Traits, along
 from cudnn_py.ops.common.layouts import like
 from cudnn_py.ops.softmax.route import Slices, SoftmaxRoute
 
@@ -52,6 +53,14 @@ class Softmax(UnarySavingNothing):
         if not -rank <= self.axis < rank:
             raise BadParamError(f"axis is {self.axis}, but for x {x.shape} it must be from {-rank} to {rank - 1}")
         return Specs(like(x), NothingSaved(), OnlyX(like(x)))
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(needs_outputs=("y",), substitutes={"x": "y"}, splits=self._splits)
+
+    def _splits(self, inputs: OnlyX) -> list[Split]:
+        rank = inputs.x.ndim
+        return along(["x"], (axis for axis in range(rank) if axis != self.axis % rank))
 
     def _routes(self, inputs: OnlyX) -> Sequence[Route]:
         x = inputs.x

@@ -15,6 +15,7 @@ from cudnn_py.errors import BadParamError, NotSupportedError
 from cudnn_py.ops.base.aliases import A, Array, Arrays, Needs, SpecLike
 from cudnn_py.ops.base.contract import NothingSaved, Route, Specs
 from cudnn_py.ops.base.operation import Operation
+from cudnn_py.ops.base.traits import Traits, by_batch
 from cudnn_py.ops.common.layouts import channel_order, like
 from cudnn_py.ops.spatial_transformer import affine_grid, grid_sample
 from cudnn_py.ops.spatial_transformer.affine_grid import AffineGridGrads, AffineGridInputs
@@ -111,6 +112,10 @@ class AffineGrid(Operation):
         return Specs(
             packed((theta.shape[0], *self.size[-2:], 2), theta.dtype), NothingSaved(), AffineGridGrads(like(theta))
         )
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(splits=by_batch("theta")) if len(self.size) == 2 else Traits()
 
     def _routes(self, inputs: AffineGridInputs) -> Sequence[Route]:
         size = tuple(self.size[-2:])
@@ -227,6 +232,10 @@ class GridSample(Operation):
             NothingSaved(),
             GridSampleGrads(packed(x.shape, x.dtype, order), packed(grid.shape, grid.dtype)),
         )
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(splits=by_batch("x", "grid"))
 
     def _routes(self, inputs: GridSampleInputs) -> Sequence[Route]:
         return [grid_sample.FixedFunction(inputs.x, inputs.grid, self.align_corners, self.deterministic)]

@@ -148,9 +148,9 @@ def test_a_float16_average_does_not_overflow_in_its_sum(options):
     case.check()
 
 
-def test_only_a_maximum_needs_y():
-    maximum, average = PoolingCase(), PoolingCase(mode="avg")
-    inputs = maximum.upload()
-    with pytest.raises(dnn.BadParamError, match="y is missing"):
-        maximum.op.backward(maximum.upload_dy(), **inputs, saved=maximum.op.forward(**inputs)[1])
-    average.check_grads(average.op.backward(average.upload_dy(), **inputs, saved=average.op.forward(**inputs)[1]))
+@pytest.mark.parametrize("layout", ["packed", "channels_last"])
+@pytest.mark.parametrize("options", [{}, {"route": "padded"}, {"deterministic": True}, {"mode": "avg"}], ids=str)
+def test_backward_does_without_y(options, layout):
+    case = PoolingCase(**options)
+    inputs = case.upload(layout)
+    case.check_grads(case.op.backward(case.upload_dy(), **inputs, saved=case.op.forward(**inputs)[1]))
