@@ -72,3 +72,48 @@ def _guards_are_exact() -> bool:
         return bool(guard(x.clone())) and not any(map(guard, others))
     except Exception:
         return False
+
+
+# The rest serves `cudnn_py.torch`. Every release that it takes has these names, so they are looked up at the call.
+
+
+def is_transformed() -> bool:
+    """Tell whether one of `torch.func`'s transforms is running."""
+    return torch._C._are_functorch_transforms_active()  # type: ignore[no-any-return]
+
+
+def has_tangents() -> bool:
+    """Tell whether forward-mode differentiation is on. Its tangents do not show in `requires_grad`."""
+    return torch.autograd.forward_ad._current_level >= 0  # type: ignore[no-any-return]
+
+
+def is_plain_eager() -> bool:
+    """Tell whether no mode, transform or tracer has to see a call, so that it may skip the dispatcher."""
+    core = torch._C
+    return not (
+        core._len_torch_dispatch_stack()
+        or core._are_functorch_transforms_active()
+        or core._is_tracing()
+        or torch.autograd.forward_ad._current_level >= 0
+        or (core._is_torch_function_mode_enabled() and torch._ops._len_torch_dispatch_stack_pre_dispatch())
+    )
+
+
+def direct_apply(function: Any) -> Callable[..., Any]:
+    """Give an `autograd.Function`'s `apply` without its Python part, which is for `torch.func` and takes 3 µs."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[no-any-return]
+
+
+def below_autograd() -> Any:
+    """Make the context in which a custom operation's autograd kernel reaches the next one."""
+    return torch._C._AutoDispatchBelowAutograd()
+
+
+def is_autocast(name: str) -> bool:
+    """Tell whether an operation of `aten` is on one of the lists of CUDA's autocast."""
+    return torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "AutocastCUDA")  # type: ignore[no-any-return]
+
+
+def is_fake(value: object) -> bool:
+    """Tell whether this stands for a plain tensor in a graph that `torch.compile` has traced."""
+    return isinstance(value, torch._subclasses.FakeTensor)

@@ -1,24 +1,60 @@
-"""From the forms of argument that `torch.nn.functional` takes to those of the custom operations."""
+"""From the forms of argument that `torch.nn.functional` takes to those of the operations."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import torch
 
-from cudnn_py.errors import BadParamError
+from cudnn_py.errors import BadParamError, NotSupportedError
 
 Sizes: TypeAlias = int | Sequence[int]
 Lengths: TypeAlias = "torch.Tensor | Sequence[int]"
 
 
-def listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, (tuple, list)) else [value]
+@functools.lru_cache(maxsize=4096, typed=True)
+def _cached(kind: Any, **options: Any) -> Any:
+    return kind(**options)
+
+
+def operation(kind: Any, **options: Any) -> Any:
+    """Make an operation, or find the one from an earlier call. Checking its options takes longer than a launch."""
+    if torch.compiler.is_compiling():
+        return kind(**options)
+    try:
+        return _cached(kind, **options)
+    except TypeError:  # a tracer's symbolic number cannot be hashed
+        return kind(**{name: _concrete(value) for name, value in options.items()})
+
+
+def _concrete(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_concrete, value))
+    return int(value) if isinstance(value, torch.SymInt) else value
+
+
+def per_axis(value: Any) -> Any:
+    """PyTorch takes a list of one size for all axes."""
+    if isinstance(value, (tuple, list)):
+        return value[0] if len(value) == 1 else tuple(value)
+    return value
+
+
+def require_dense(function: str, *tensors: Any) -> None:
+    for tensor in tensors:
+        if tensor.is_nested or tensor.layout != torch.strided:
+            kind = "nested" if tensor.is_nested else tensor.layout
+            raise NotSupportedError(
+                f"{function}: an input is a {kind} tensor, but cuDNN takes only dense ones. Pad it, or for attention "
+                "give its values and offsets to apply"
+            )
 
 
 def batched(function: str, input: torch.Tensor, axes: int) -> torch.Tensor:
     """As (N, C) and that many more axes."""
+    require_dense(function, input)
     if input.dim() == axes + 2:
         return input
     if input.dim() != axes + 1:
@@ -29,16 +65,11 @@ def batched(function: str, input: torch.Tensor, axes: int) -> torch.Tensor:
     return input.unsqueeze(0)
 
 
-def indices(function: str, name: str, value: Any) -> tuple[Any, list[Any] | None]:
-    """The two arguments for labels or lengths, of which one is None: a tensor, and a list."""
+def indices(function: str, name: str, value: Any) -> Any:
+    """Labels or lengths, as a sequence, a tensor on the CPU, or an int32 one on the GPU."""
     if not isinstance(value, torch.Tensor):
-        return None, None if value is None else listed(value)
+        return (value,) if isinstance(value, int) else value
     if value.is_floating_point() or value.is_complex() or value.dtype == torch.bool:
         raise BadParamError(f"{function}: {name} is {value.dtype}, but must hold integers")
     value = value if value.dim() else value.unsqueeze(0)
-    return value if value.is_cpu else value.to(torch.int32).contiguous(), None
-
-
-def dropout_seed(rate: float, like: torch.Tensor) -> torch.Tensor | None:
-    """A (seed, offset) from PyTorch's generator. The seed is new each time, as nearby offsets give similar masks."""
-    return torch.randint(2**62, (2,), dtype=torch.int64, device=like.device) if rate else None
+    return value if value.is_cpu else value.to(torch.int32).contiguous()

@@ -6,25 +6,16 @@ import math
 from typing import Any
 
 import torch
+from torch.nn.attention.bias import CausalBias, CausalVariant
 
 from cudnn_py.errors import BadParamError
 from cudnn_py.ops.common.layouts import broadcast_shape
 from cudnn_py.ops.scaled_dot_product_attention.operation import ScaledDotProductAttention
 from cudnn_py.torch import autocast, flags
-from cudnn_py.torch.adapter import CustomOp
-from cudnn_py.torch.arguments import dropout_seed
-from cudnn_py.torch.schema import OpSchema
+from cudnn_py.torch.arguments import operation, require_dense
+from cudnn_py.torch.dispatch import apply
 
 _NAME = "scaled_dot_product_attention"
-_ATTENTION = CustomOp(
-    _NAME,
-    OpSchema(
-        ScaledDotProductAttention,
-        ("q", "k", "v", "bias", "mask", "seed"),
-        "float dropout, bool causal, float? scale",
-        needs_y=True,
-    ),
-)
 
 
 def scaled_dot_product_attention(
@@ -39,6 +30,10 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> torch.Tensor:
     """As `torch.nn.functional.scaled_dot_product_attention`. A mask may be combined with `is_causal`."""
+    require_dense(_NAME, query, key, value)
+    causal: Any = bool(is_causal)
+    if isinstance(attn_mask, CausalBias):
+        causal, attn_mask = _alignment(attn_mask, query, key, causal), None
     q, k, v, mask = autocast.to_lower_precision(query, key, value, attn_mask)
     leading = None
     if not (q.dim() == k.dim() == v.dim() == 4 and q.shape[:2] == k.shape[:2] == v.shape[:2]):
@@ -46,8 +41,25 @@ def scaled_dot_product_attention(
     bias = None
     if mask is not None and mask.dtype != torch.bool:
         bias, mask = mask.double() if (q.dtype, mask.dtype) == (torch.float64, torch.float32) else mask, None
-    y = _ATTENTION(q, k, v, bias, mask, dropout_seed(dropout_p, q), dropout_p, is_causal, scale, *flags.matmul)
+    op = operation(
+        ScaledDotProductAttention,
+        causal=causal,
+        scale=None if scale is None else float(scale),
+        dropout=float(dropout_p),
+        allow_tf32=flags.get("matmul"),
+    )
+    y = apply(op, q, k, v) if attn_mask is None else apply(op, q, k, v, bias=bias, mask=mask)
     return y if leading is None else y.reshape(*leading, *y.shape[2:])
+
+
+def _alignment(mask: Any, query: Any, key: Any, is_causal: bool) -> Any:
+    """Give the option `causal` for a mask from `causal_upper_left` or `causal_lower_right`."""
+    if is_causal:
+        raise BadParamError(f"{_NAME}: attn_mask is a causal bias, so is_causal must be False")
+    sizes, wanted = (mask.seq_len_q, mask.seq_len_kv), (*query.shape[-2:-1], *key.shape[-2:-1])
+    if sizes != wanted:
+        raise BadParamError(f"{_NAME}: attn_mask is for {sizes} queries and keys, but there are {wanted}")
+    return "bottom_right" if mask.variant == CausalVariant.LOWER_RIGHT else True
 
 
 def _with_four_axes(q: Any, k: Any, v: Any, mask: Any, enable_gqa: bool) -> tuple[Any, ...]:

@@ -15,6 +15,13 @@ def to_float32(*tensors: Any) -> tuple[Any, ...]:
     return _cast(tensors, torch.float32) if torch.is_autocast_enabled("cuda") else tensors
 
 
+def to_widest(*tensors: Any) -> tuple[Any, ...]:
+    if not torch.is_autocast_enabled("cuda"):
+        return tensors
+    has_float32 = any(tensor.dtype == torch.float32 for tensor in tensors)
+    return to_float32(*tensors) if has_float32 else to_lower_precision(*tensors)
+
+
 def _cast(tensors: tuple[Any, ...], dtype: torch.dtype) -> tuple[Any, ...]:
     return tuple([tensor.to(dtype) if _is_eligible(tensor) else tensor for tensor in tensors])
 

@@ -6,14 +6,9 @@ from typing import Any
 
 import torch
 
-from cudnn_py.ops.ctc_loss.arguments import CTCLossInputs
 from cudnn_py.ops.ctc_loss.operation import CTCLoss
-from cudnn_py.torch import flags
-from cudnn_py.torch.adapter import CustomOp
-from cudnn_py.torch.arguments import Lengths, indices
-from cudnn_py.torch.schema import OpSchema
-
-_CTC = CustomOp("ctc_loss", OpSchema(CTCLoss, CTCLossInputs._fields, "int blank, str reduction, bool zero_infinity"))
+from cudnn_py.torch.arguments import Lengths, indices, operation
+from cudnn_py.torch.dispatch import apply
 
 
 def ctc_loss(
@@ -26,11 +21,10 @@ def ctc_loss(
     zero_infinity: bool = False,
 ) -> torch.Tensor:
     """As `torch.nn.functional.ctc_loss`. As there, lengths on the GPU are read back, which waits for it."""
-    labels, label_list = indices("ctc_loss", "targets", targets)
-    steps, step_list = indices("ctc_loss", "input_lengths", _on_host(input_lengths))
-    counts, count_list = indices("ctc_loss", "target_lengths", _on_host(target_lengths))
-    lists = label_list, step_list, count_list
-    return _CTC(log_probs, labels, steps, counts, *lists, blank, reduction, zero_infinity, *flags.other)
+    op = operation(CTCLoss, blank=blank, reduction=reduction, zero_infinity=bool(zero_infinity))
+    steps = indices("ctc_loss", "input_lengths", _on_host(input_lengths))
+    counts = indices("ctc_loss", "target_lengths", _on_host(target_lengths))
+    return apply(op, log_probs, indices("ctc_loss", "targets", targets), steps, counts)
 
 
 def _on_host(lengths: Any) -> Any:

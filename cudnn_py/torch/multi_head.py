@@ -2,51 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from cudnn_py.arrays.spec import TensorSpec
 from cudnn_py.errors import BadParamError
-from cudnn_py.ops.multi_head_attention.layout import RESERVE_ALIGNMENT
 from cudnn_py.ops.multi_head_attention.operation import MultiHeadAttention
 from cudnn_py.torch import autocast, flags
-from cudnn_py.torch.adapter import CustomOp
-from cudnn_py.torch.arguments import Lengths, dropout_seed, indices
-from cudnn_py.torch.schema import OpSchema
+from cudnn_py.torch.arguments import Lengths, indices, operation, require_dense
+from cudnn_py.torch.dispatch import apply
 
 _NAME = "multi_head_attention"
-_ALIGNMENT_BYTES = 5 * RESERVE_ALIGNMENT  # for the five parts of the reserve
 
 
-def _make(heads: int, q_size: int, batch_first: bool, **options: Any) -> MultiHeadAttention:
-    axes: Any = ("batch", "time", "vector") if batch_first else ("time", "batch", "vector")
-    size = q_size // heads
-    return MultiHeadAttention(
-        heads=heads, q_size=q_size, qk_proj=size, v_proj=size, out_proj=q_size, axes=axes, **options
-    )
-
-
-def _graph_reserve(op: MultiHeadAttention, inputs: Mapping[str, Any], y: TensorSpec) -> Any:
-    """The projected q, k and v, the heads' outputs and their log-sum-exps. Only cuDNN knows what other routes keep."""
-    if y.dtype.itemsize != 2:
-        return 0
-    queries, keys = (inputs[name].shape[0] * inputs[name].shape[1] for name in "qk")
-    return 2 * (queries + keys) * op.q_size * y.dtype.itemsize + 4 * queries * op.heads + _ALIGNMENT_BYTES
-
-
-_LAYER = CustomOp(
-    _NAME,
-    OpSchema(
-        MultiHeadAttention,
-        ("q", "k", "v", "weights", "q_lengths", "kv_lengths", "seed"),
-        "int heads, int q_size, int k_size, int v_size, bool bias, bool batch_first, "
-        "float dropout, bool causal, float? scale",
-        _make,
-        reserve_estimate=_graph_reserve,
-    ),
-)
+def layer(heads: int, q_size: int, batch_first: bool, **options: Any) -> Any:
+    """Make the operation with the projections of a `torch.nn.MultiheadAttention`."""
+    axes, size = ("batch", "time", "vector") if batch_first else ("time", "batch", "vector"), q_size // heads
+    sizes = {"heads": heads, "q_size": q_size, "qk_proj": size, "v_proj": size, "out_proj": q_size}
+    return operation(MultiHeadAttention, axes=axes, **sizes, **options)
 
 
 def multi_head_attention(
@@ -72,6 +46,7 @@ def multi_head_attention(
     `in_proj_weight` is the three projections stacked, or the sequence of them for a layer with `kdim` or `vdim`.
     `dropout_p` applies in every call. The lengths are each sequence's steps in use; padded queries give zeros.
     """
+    require_dense(_NAME, query, key, value)
     q, k, v = autocast.to_lower_precision(query, key, value)
     if not (q.dim() == k.dim() == v.dim() and q.dim() in (2, 3)):
         shapes = f"{tuple(q.shape)}, {tuple(k.shape)} and {tuple(v.shape)}"
@@ -82,11 +57,20 @@ def multi_head_attention(
     if num_heads < 1 or sizes[0] % num_heads != 0:
         raise BadParamError(f"{_NAME}: num_heads is {num_heads}, but must divide the query's size, {sizes[0]}")
     weights = _packed(sizes, in_proj_weight, in_proj_bias, out_proj_weight, out_proj_bias)
-    steps, step_list = indices(_NAME, "query_lengths", query_lengths)
-    keys, key_list = indices(_NAME, "key_lengths", key_lengths)
-    has_bias = in_proj_bias is not None or out_proj_bias is not None
-    options = num_heads, *sizes, has_bias, batch_first, dropout_p, is_causal, scale
-    y = _LAYER(q, k, v, weights, steps, keys, dropout_seed(dropout_p, q), step_list, key_list, *options, *flags.matmul)
+    op = layer(
+        num_heads,
+        sizes[0],
+        batch_first,
+        k_size=sizes[1],
+        v_size=sizes[2],
+        bias=in_proj_bias is not None or out_proj_bias is not None,
+        dropout=float(dropout_p),
+        causal=bool(is_causal),
+        scale=None if scale is None else float(scale),
+        allow_tf32=flags.get("matmul"),
+    )
+    steps, keys = indices(_NAME, "query_lengths", query_lengths), indices(_NAME, "key_lengths", key_lengths)
+    y = apply(op, q, k, v, weights, q_lengths=steps, kv_lengths=keys)
     return y.squeeze(0) if query.dim() == 2 else y
 
 

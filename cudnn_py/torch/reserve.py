@@ -7,36 +7,56 @@ of it. A reserve that does not fit is dropped, and backward runs forward again t
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import torch
 
 from cudnn_py.arrays.spec import TensorSpec
-from cudnn_py.ops.base.operation import Operation
 from cudnn_py.ops.base.plans import MAX_ROUTES
-
-Estimate: TypeAlias = Callable[[Any, Mapping[str, Any], TensorSpec], Any]
-"""The bytes that a route will keep, from the operation, its inputs' specs and its output's. They may be symbolic."""
+from cudnn_py.torch.call import Call, Values
 
 
-def padded_size(estimate: Estimate, op: Operation, specs: Mapping[str, Any]) -> Any:
-    return estimate(op, specs, op.infer(**specs)) + 2 * MAX_ROUTES  # a plan rounds up, then adds its route's position
+class Padding(NamedTuple):
+    call: Call
+    """With options that leave the route, and so the size, to the shapes alone."""
+    size: int
+    padded_size: int
+
+    def within(self, padded: Any) -> Any:
+        """Give the part that is the reserve, or None if it does not fit."""
+        return padded[: self.size] if self.size <= self.padded_size else None
 
 
-def sizes(estimate: Estimate, op: Operation, inputs: Mapping[str, Any], device: int) -> tuple[int, int]:
-    """Of the padded tensor and of the reserve."""
+def is_opaque(saved: Any) -> bool:
+    """Tell from the specs that `infer_forward` gives. Such a reserve is always the last item."""
+    return getattr(saved, "reserve", None) is not None and saved.reserve.size is None
+
+
+def padded_size(call: Call, specs: dict[str, Any]) -> Any:
+    bound = call.traits.reserve_bound(call.contract.as_inputs(specs)) if call.traits.reserve_bound else 0
+    return bound + 2 * MAX_ROUTES  # a plan rounds up, then adds its route's position
+
+
+def padding_of(call: Call, values: Values) -> Padding | None:
+    """Plan a call on real tensors, if it has a reserve to pad."""
+    if not call.is_padded or "reserve" not in call.saved:
+        return None
     layouts = [
-        (name, True, (value.shape, value.dtype, value.stride()))
+        (True, (value.shape, value.dtype, value.stride()))
         if isinstance(value, torch.Tensor)
-        else (name, False, tuple(value))
-        for name, value in inputs.items()
-        if value is not None
+        else (False, 0 if name == "seed" else value)
+        for name, value in zip(call.names, values, strict=True)
     ]
-    return _sizes(estimate, op, tuple(layouts), device)
+    return _padding(call, tuple(layouts), values[0].get_device())
 
 
 @functools.lru_cache(maxsize=1024)
-def _sizes(estimate: Estimate, op: Operation, layouts: tuple[Any, ...], device: int) -> tuple[int, int]:
-    specs: dict[str, Any] = {name: TensorSpec(*parts) if is_tensor else parts for name, is_tensor, parts in layouts}
-    return padded_size(estimate, op, specs), op.plan_forward(**specs, device=device).saved.reserve.size
+def _padding(call: Call, layouts: tuple[Any, ...], device: int) -> Padding | None:
+    specs = call.named([TensorSpec(*parts) if is_tensor else parts for is_tensor, parts in layouts])
+    if not is_opaque(call.op.infer_forward(**specs)[1]):
+        return None
+    call = call.with_options(dynamic=bool(call.op.dynamic), autotune=False)
+    size = call.op.plan_forward(**specs, device=device).saved.reserve.size
+    if isinstance(specs.get("seed"), int):
+        del specs["seed"]
+    return Padding(call, size, padded_size(call, specs))

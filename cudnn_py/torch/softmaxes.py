@@ -7,13 +7,9 @@ import warnings
 import torch
 
 from cudnn_py.ops.softmax.operation import Softmax
-from cudnn_py.torch import autocast, flags
-from cudnn_py.torch.adapter import CustomOp
-from cudnn_py.torch.schema import OpSchema
-
-_SOFTMAX = CustomOp(
-    "softmax", OpSchema(Softmax, ("x",), "int axis, bool log", needs_y=True, backward_substitutes={"x": "y"})
-)
+from cudnn_py.torch import autocast
+from cudnn_py.torch.arguments import operation, require_dense
+from cudnn_py.torch.dispatch import apply
 
 
 def softmax(
@@ -31,9 +27,10 @@ def log_softmax(
 
 
 def _softmax(input: torch.Tensor, dim: int | None, level: int, dtype: torch.dtype | None, log: bool) -> torch.Tensor:
+    require_dense("log_softmax" if log else "softmax", input)
     if dim is None:
         dim = 0 if input.dim() in (0, 1, 3) else 1
         if not torch.compiler.is_compiling():
             warnings.warn(f"dim is None, which PyTorch has deprecated; here it means dim={dim}", stacklevel=level)
     x = autocast.to_float32(input)[0] if dtype is None else input.to(dtype)
-    return _SOFTMAX(x.contiguous(), dim, log, *flags.other)
+    return apply(operation(Softmax, axis=dim, log=log), x.contiguous())

@@ -1,5 +1,6 @@
 """Calls of each function, and what PyTorch gives for them."""
 
+import gc
 from typing import Any, NamedTuple
 
 import pytest
@@ -7,10 +8,12 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from torch.nn import functional  # noqa: E402
+from torch.nn.attention.bias import causal_lower_right  # noqa: E402
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 from torch.utils._pytree import tree_leaves, tree_map  # noqa: E402
 
 import cudnn_py.torch as ours  # noqa: E402
+from cudnn_py.torch.encoding import decode  # noqa: E402
 
 
 class T:
@@ -81,7 +84,7 @@ def stock_multi_head_attention(
 
 
 def tensors(*trees):
-    return [leaf for leaf in tree_leaves(trees) if isinstance(leaf, torch.Tensor)]
+    return [leaf for leaf in tree_leaves(trees) if type(leaf) is torch.Tensor]
 
 
 def differentiable(*trees):
@@ -100,9 +103,34 @@ class Calls(TorchDispatchMode):
             self.found.append((op, args))
         return op(*args, **(kwargs or {}))
 
-    def argument(self, name):
-        """Its value in each call."""
-        return [args[[item.name for item in op._schema.arguments].index(name)] for op, args in self.found]
+    @property
+    def names(self):
+        return [op._opname for op, _ in self.found]
+
+    def option(self, name):
+        """Its value in each call's operation."""
+        return [getattr(decode(*args[:3])[0].op, name) for _, args in self.found]
+
+
+def layout(tensor):
+    strides = [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
+    return tensor.shape, tensor.dtype, strides if tensor.numel() else None
+
+
+def meta(*shape, **keywords):
+    return torch.empty(shape, device="meta", **keywords)
+
+
+def capture(work):
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        work()
+    gc.collect()  # freeing an earlier test's array may wait for the GPU, which no capture survives
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph, stream=stream):
+        outputs = work()
+    return graph, outputs
 
 
 def running(channels):
@@ -133,7 +161,7 @@ LAST, BSHD = (0, 2, 3, 1), (0, 2, 1, 3)
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 SDPA, MHA = "scaled_dot_product_attention", "multi_head_attention"
 
-# One for each function and custom operation, small enough for finite differences.
+# One for each function but `rnn`, small enough for finite differences.
 BASIC = {
     "batch_norm": case("batch_norm", T(3, 2, 4), *running(2), T(2), T(2), True, 0.3, 1e-3),
     "batch_norm-untracked": case("batch_norm", T(3, 2, 4), None, None, T(2), T(2), True),
@@ -147,6 +175,17 @@ BASIC = {
     "conv_transpose2d": case("conv_transpose2d", T(2, 2, 3, 3), T(2, 3, 3, 3), T(3), 2, 1, 1),
     "max_pool2d": case("max_pool2d", T(2, 2, 6, 5), 3, 2, 1, ceil_mode=True),
     "avg_pool2d": case("avg_pool2d", T(2, 2, 6, 5), (3, 2), None, 1, count_include_pad=False),
+    "conv_transpose1d": case("conv_transpose1d", T(2, 2, 4), T(2, 3, 3), T(3), 2, 1, 1),
+    "conv_transpose3d": case("conv_transpose3d", T(2, 2, 2, 2, 2), T(2, 1, 2, 2, 2), groups=2),
+    "max_pool1d": case("max_pool1d", T(2, 2, 7), 3, 2, 1),
+    "max_pool3d": case("max_pool3d", T(2, 2, 4, 3, 4), 2),
+    "avg_pool1d": case("avg_pool1d", T(2, 2, 7), 3, 2, 1, True, False),
+    "avg_pool3d": case("avg_pool3d", T(2, 2, 4, 3, 4), (2, 3, 2), divisor_override=5),
+    "group_norm": case("group_norm", T(2, 4, 3), 2, T(4), T(4)),
+    "instance_norm": case("instance_norm", T(2, 3, 4), None, None, T(3), T(3)),
+    "linear": case("linear", T(2, 3, 4), T(5, 4), T(5)),
+    "affine_grid": case("affine_grid", T(2, 2, 3), (2, 1, 3, 4), False),
+    "grid_sample": case("grid_sample", T(2, 2, 4, 5), T(2, 3, 2, 2, then=torch.tanh), align_corners=True),
     "softmax": case("softmax", T(2, 3, 4), 1),
     "log_softmax": case("log_softmax", T(3, 5), -1),
     "ctc_loss": case("ctc_loss", log_probs(5, 2, 4), fixed([[1, 2], [3, 1]]), (5, 4), (2, 1)),
@@ -165,6 +204,18 @@ CASES = BASIC | {
     "attention-2d": case(SDPA, T(3, 4), T(5, 4), T(5, 6), mask(3, 5), of=F32),
     "attention-3d": case(SDPA, T(2, 3, 4), T(1, 5, 4), T(1, 5, 4), T(2, 1, 5)),
     "attention-5d": case(SDPA, T(2, 3, 1, 3, 4), T(3, 2, 5, 4), T(2, 1, 2, 5, 4), T(2, 1, 1, 3, 5)),
+    "attention-lower-right": case(SDPA, T(2, 2, 3, 8), *[T(2, 2, 5, 8)] * 2, causal_lower_right(3, 5)),
+    "attention-lower-right-half": case(
+        SDPA, T(2, 2, 16, 32), *[T(2, 2, 64, 32)] * 2, causal_lower_right(16, 64), of=F16
+    ),
+    "batch_norm-transposed": case("batch_norm", T(4, 3, 5, order=(0, 2, 1)), *running(3), T(3), T(3), True, of=F32),
+    "instance_norm-tracked": case("instance_norm", T(2, 3, 4, 2), *running(3), T(3), T(3), True, 0.3),
+    "instance_norm-stored": case("instance_norm", T(2, 3, 4), *running(3), use_input_stats=False),
+    "linear-broadcast": case("linear", T(3, 4), T(5, 4), T(3, 1)),
+    "linear-half": case("linear", T(4, 6, 32, order=(1, 0, 2)), weight(16, 32), T(16), of=BF16),
+    "grid_sample-last": case("grid_sample", T(2, 3, 4, 5, order=LAST), T(2, 3, 2, 2), align_corners=False, of=F32),
+    "conv1d-transposed": case("conv1d", T(2, 3, 8, order=(0, 2, 1)), T(4, 3, 3), of=F32),
+    "conv2d-one-channel": case("conv2d", T(2, 1, 6, 6), T(8, 1, 3, 3, order=LAST), of=F32),
     "conv1d-unbatched": case("conv1d", T(2, 9), T(3, 2, 4), padding="same", dilation=(3,)),
     "conv2d-last": case("conv2d", T(2, 8, 6, 6, order=LAST), T(8, 8, 3, 3, order=LAST), T(8), padding=1, of=F16),
     "conv2d-last-weight": case("conv2d", T(2, 8, 6, 6), T(8, 8, 3, 3, order=LAST), of=BF16),
@@ -197,7 +248,7 @@ def each(cases):
 
 
 class Model(torch.nn.Module):
-    """Uses every function, from `cudnn_py.torch` or else from PyTorch, on images of (N, 4, 8, 8)."""
+    """Uses many functions, from `cudnn_py.torch` or else from PyTorch, on images of (N, 4, 8, 8)."""
 
     def __init__(self, functions=None):
         super().__init__()

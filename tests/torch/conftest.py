@@ -13,3 +13,9 @@ def set_flag():
     yield set_flag
     for owner, name, value in reversed(before):
         setattr(owner, name, value)
+
+
+@pytest.fixture
+def true_float32(torch, set_flag):
+    for owner in (torch.backends.cudnn.conv, torch.backends.cudnn.rnn):
+        set_flag(owner, "fp32_precision", "ieee")

@@ -13,7 +13,7 @@ ours = pytest.importorskip("cudnn_py.torch")
 def test_the_import_names_the_release(monkeypatch):
     monkeypatch.delattr(torch.Tag, "needs_exact_strides")
     with pytest.raises(dnn.NotSupportedError, match=r"cudnn_py\.torch needs PyTorch 2\.9 or later, and this is 2"):
-        runpy.run_path(ours.adapter.__file__)
+        runpy.run_path(ours.__file__)
 
 
 def test_only_what_follows_the_tf32_flags_is_refused_without_them(monkeypatch):

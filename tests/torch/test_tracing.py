@@ -1,34 +1,39 @@
 """What needs no GPU: signatures, fake kernels, tracing and refusals."""
 
 import inspect
+import itertools
 
 import pytest
 
 import cudnn_py as dnn
 from tests.helpers import cublaslt_answer
-from tests.torch.cases import CASES, Calls, Model, batch_for_model, differentiable, each, functional, ours, torch
+from tests.torch.cases import (
+    BASIC,
+    CASES,
+    Calls,
+    Model,
+    batch_for_model,
+    decode,
+    differentiable,
+    each,
+    functional,
+    layout,
+    meta,
+    ours,
+    torch,
+)
+
+# isort: split
+from torch.utils import flop_counter
+from torch.utils.flop_counter import FlopCounterMode
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
-SCHEMAS = {
-    value.forward: value.schema
-    for name in ours.__all__
-    for value in getattr(ours, name).__globals__.values()
-    if isinstance(value, ours.adapter.CustomOp)
-}
-
-
-def meta(*shape, **keywords):
-    return torch.empty(shape, device="meta", **keywords)
-
-
-def layout(tensor):
-    strides = [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
-    return tensor.shape, tensor.dtype, strides if tensor.numel() else None
+TRACED = ("attention-5d", "attention-lower-right", "conv2d-last-weight", "ctc_loss-tensors", "instance_norm-tracked")
 
 
 def their_parameters(name):
     """(name, default, whether it is keyword-only). For a built-in function, they come from its schema."""
-    function = functional._max_pool2d if name == "max_pool2d" else getattr(functional, name)
+    function = getattr(functional, f"_{name}" if name.startswith("max_pool") else name)
     if inspect.isfunction(function):
         return parameters(function)
     packet = getattr(torch.ops.aten, name)
@@ -45,7 +50,7 @@ def parameters(function):
     return [(p.name, p.default, p.kind is p.KEYWORD_ONLY) for p in inspect.signature(function).parameters.values()]
 
 
-@pytest.mark.parametrize("name", sorted(set(ours.__all__) - {"multi_head_attention"}))
+@pytest.mark.parametrize("name", sorted(set(ours.__all__) - {"apply", "multi_head_attention", "rnn"}))
 def test_signatures_are_those_of_the_namesakes(name):
     assert parameters(getattr(ours, name)) == their_parameters(name)
 
@@ -69,31 +74,41 @@ def test_each_case_plans_and_its_padded_reserve_fits(case, described):
     args, keywords = case.make("cpu")
     with Calls() as calls, pytest.raises(dnn.NotSupportedError, match="the tensors are on the CPU"):
         case.ours(*args, **keywords)
-    ((forward, arguments),) = calls.found
-    schema = SCHEMAS[forward]
+    ((_, encoded),) = calls.found
+    call, values = decode(*encoded)
+    specs = {
+        name: dnn.TensorSpec(value.shape, value.dtype, value.stride()) if torch.is_tensor(value) else value
+        for name, value in call.named(values).items()
+    }
+    host = call.contract.inputs.host_names
+    specs |= {
+        name: value.tolist() for name, value in call.named(values).items() if name in host and torch.is_tensor(value)
+    }
+    # Past these widths, they multiply in float64.
+    widths = {"scaled_dot_product_attention": 2, "ctc_loss": 4, "linear": 4, "affine_grid": 8}
+    answer = call.op.is_supported(**specs, device=described, backward=True)
+    assert answer is (cublaslt_answer() if case.dtype.itemsize > widths.get(case.function, 8) else True)
+    if case.function.startswith("max_pool") or (case.function == "multi_head_attention" and case.dtype.itemsize == 2):
+        assert call.op.plan_forward(**specs, device=described).saved.reserve.size <= ours.reserve.padded_size(
+            call, specs
+        )
 
-    def check(op, inputs):
-        specs = {
-            k: dnn.TensorSpec(v.shape, v.dtype, v.stride()) if torch.is_tensor(v) else v for k, v in inputs.items()
-        }
-        # Past these widths, they multiply in float64.
-        needs_cublaslt = case.dtype.itemsize > {"scaled_dot_product_attention": 2, "ctc_loss": 4}.get(case.function, 8)
-        answer = op.is_supported(**specs, device=described, backward=True)
-        assert answer is (cublaslt_answer() if needs_cublaslt else True)
-        if case.function == "max_pool2d" or (case.function == "multi_head_attention" and case.dtype.itemsize == 2):
-            padded_reserve = schema.fake_forward(*arguments)[1]
-            assert op.plan_forward(**specs, device=described).saved.reserve.size <= padded_reserve.numel()
-        return "checked"
 
-    assert schema._run(check, arguments) == "checked"
-
-
-@each(CASES)
-def test_each_case_traces_whole_with_symbolic_sizes(case):
+@each(BASIC | {name: CASES[name] for name in TRACED})
+def test_each_function_traces_whole_with_symbolic_sizes(case):
     torch.compiler.reset()
     args, keywords = case.make("meta")
     compiled = torch.compile(case.ours, backend="eager", fullgraph=True, dynamic=True)
     assert layout(compiled(*args, **keywords)) == layout(case.ours(*args, **keywords))
+
+
+def test_channels_last_is_what_pytorch_takes_for_it():
+    from torch._prims_common import suggest_memory_format
+
+    for shape in itertools.product((1, 2), repeat=4):
+        for order, step in itertools.product(itertools.permutations(range(4)), (1, 2)):
+            x = torch.empty_permuted([size * step for size in shape], order)[::step, ::step, ::step, ::step]
+            assert ours.layouts.is_channels_last(x) == (suggest_memory_format(x) == torch.channels_last)
 
 
 def test_only_what_is_needed_is_computed():
@@ -101,8 +116,8 @@ def test_only_what_is_needed_is_computed():
     with Calls() as calls:
         ours.conv2d(x, weight.detach())
         ours.conv2d(x, weight, meta(4)).sum().backward()
-    assert [op._opname for op, _ in calls.found] == ["convolution", "convolution_forward", "convolution_backward"]
-    assert calls.found[2][1][0] == [False, True, False]
+    assert calls.names == ["output", "forward", "backward"]
+    assert calls.found[2][1][3] == "weight"
 
 
 def test_backward_keeps_the_flags_of_forward(monkeypatch):
@@ -114,8 +129,8 @@ def test_backward_keeps_the_flags_of_forward(monkeypatch):
         monkeypatch.undo()
         y.sum().backward()
         ours.conv2d(x, meta(4, 3, 3, 3))
-    assert calls.argument("deterministic") == calls.argument("autotune") == [True, True, False]
-    assert calls.argument("allow_tf32") == [False, False, True]
+    assert calls.option("deterministic") == calls.option("autotune") == [True, True, False]
+    assert calls.option("allow_tf32") == [False, False, True]
 
 
 def test_attention_follows_the_matmul_flag(set_flag):
@@ -124,25 +139,26 @@ def test_attention_follows_the_matmul_flag(set_flag):
         ours.scaled_dot_product_attention(q, q, q)
         set_flag(torch.backends.cuda.matmul, "fp32_precision", "tf32")
         ours.scaled_dot_product_attention(q, q, q)
-    assert calls.argument("allow_tf32") == [False, True]
+    assert calls.option("allow_tf32") == [False, True]
 
 
 @pytest.mark.parametrize("warn_only", [False, True])
-def test_a_refusal_of_determinism_is_a_warning_only_on_request(warn_only):
+def test_a_refusal_of_determinism_is_a_warning_only_on_request(warn_only, monkeypatch):
     torch.use_deterministic_algorithms(True, warn_only=warn_only)
     try:
         with Calls() as calls:
-            ours.softmax(meta(3, requires_grad=True), 0)
+            ours.softmax(meta(3), 0)
     finally:
         torch.use_deterministic_algorithms(False)
-    ((forward, arguments),) = calls.found
+    call, values = decode(*calls.found[0][1])
 
-    def call(op, inputs):
+    def run(op, x):
         if op.deterministic:
             raise dnn.NotSupportedError("no engine")
 
+    monkeypatch.setattr(dnn.Softmax, "__call__", run)
     with pytest.warns(match="no engine.*warn_only") if warn_only else pytest.raises(dnn.NotSupportedError):
-        SCHEMAS[forward]._run(call, arguments)
+        call.output(values)
 
 
 def test_compiled_code_follows_a_changed_flag(set_flag):
@@ -153,7 +169,7 @@ def test_compiled_code_follows_a_changed_flag(set_flag):
         def run(*args):
             with Calls() as calls:
                 result = graph(*args)
-            seen.extend(calls.argument("allow_tf32"))
+            seen.extend(calls.option("allow_tf32"))
             return result
 
         return run
@@ -183,7 +199,7 @@ def test_a_model_exports_with_a_dynamic_batch():
     batch = {0: torch.export.Dim("batch", min=2)}
     program = torch.export.export(Model(ours).double(), batch_for_model(3, "cpu"), dynamic_shapes=[batch] * 4)
     targets = [str(node.target) for node in program.graph.nodes]
-    assert len([target for target in targets if target.startswith("cudnn_py.")]) == len(ours.__all__)
+    assert targets.count("cudnn_py.apply.default") == 14
 
 
 def test_running_statistics_may_change_before_backward():
@@ -196,7 +212,7 @@ def test_running_statistics_may_change_before_backward():
 def test_other_derivatives_raise():
     x = meta(4, 3, requires_grad=True)
     (dx,) = torch.autograd.grad(ours.layer_norm(x, [3]), x, meta(4, 3), create_graph=True)
-    with pytest.raises(dnn.NotSupportedError, match="no second derivatives"):
+    with pytest.raises(dnn.NotSupportedError, match="LayerNorm: its gradients cannot be differentiated"):
         (dx + x).sum().backward()
     with torch.autograd.forward_ad.dual_level(), pytest.raises(dnn.NotSupportedError, match="no forward-mode"):
         ours.softmax(torch.autograd.forward_ad.make_dual(meta(3), meta(3)), 0)
@@ -208,10 +224,11 @@ def test_softmax_chooses_a_missing_dim_as_pytorch_does():
     with Calls() as calls, pytest.warns(UserWarning, match="dim is None"):
         for rank in range(5):
             ours.softmax(meta(*[2] * rank))
-    assert calls.argument("axis") == [0, 0, 1, 0, 1]
+    assert calls.option("axis") == [0, 0, 1, 0, 1]
 
 
 IMAGE, KERNEL, HEADS, STEPS = meta(2, 3, 8, 8), meta(4, 3, 3, 3), meta(2, 4, 5, 8), meta(5, 2, 4)
+LOWER_RIGHT = CASES["attention-lower-right"].args[3]
 
 
 @pytest.mark.parametrize(
@@ -227,6 +244,15 @@ IMAGE, KERNEL, HEADS, STEPS = meta(2, 3, 8, 8), meta(4, 3, 3, 3), meta(2, 4, 5, 
         ("layer_norm", (IMAGE, [7]), dnn.BadParamError, "normalized_shape is"),
         ("scaled_dot_product_attention", (HEADS, *[HEADS[:, :2]] * 2), dnn.BadParamError, "unless enable_gqa"),
         ("scaled_dot_product_attention", (HEADS, *[meta(3, 4, 5, 8)] * 2), dnn.BadParamError, "batch axes"),
+        ("scaled_dot_product_attention", (*[HEADS] * 3, LOWER_RIGHT), dnn.BadParamError, r"for \(3, 5\) queries"),
+        ("grid_sample", (IMAGE, meta(2, 4, 4, 2), "nearest"), dnn.NotSupportedError, "mode is 'nearest'"),
+        ("affine_grid", (meta(2, 2, 3), (3, 1, 4, 4)), dnn.BadParamError, "a batch of 3"),
+        ("rnn", (torch.nn.Linear(2, 2), STEPS), TypeError, "module must be"),
+        ("rnn", (torch.nn.LSTM(4, 2), STEPS, meta(1, 2, 2)), dnn.BadParamError, r"\(h_0, c_0\)"),
+        ("apply", (torch.relu, IMAGE), TypeError, "must be one of cudnn_py's operations"),
+        ("apply", (dnn.Softmax(), [1.0]), TypeError, "x must be a tensor"),
+        ("apply", (dnn.Softmax(), IMAGE, IMAGE), TypeError, "got 2 inputs"),
+        ("apply", (dnn.Linear(), IMAGE), TypeError, "weight is missing"),
         ("ctc_loss", (STEPS, meta(2, 2), [5, 5], [2, 2]), dnn.BadParamError, "must hold integers"),
         ("ctc_loss", (STEPS, meta(2, 2).int(), [5], [2, 2]), dnn.BadParamError, "a batch of 2"),
         ("multi_head_attention", (*[STEPS] * 3, 3, *[None] * 4), dnn.BadParamError, "num_heads is 3"),
@@ -236,3 +262,38 @@ IMAGE, KERNEL, HEADS, STEPS = meta(2, 3, 8, 8), meta(4, 3, 3, 3), meta(2, 4, 5, 
 def test_refusals_name_the_cause(function, args, kind, message):
     with pytest.raises(kind, match=message):
         getattr(ours, function)(*args)
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("kind", [torch.strided, torch.jagged, torch.sparse_coo], ids=str)
+def test_nested_and_sparse_tensors_are_refused_by_every_function(kind):
+    for case in BASIC.values():
+        (x, *others), keywords = case.make("cpu")
+        x = x.detach()
+        x = x.to_sparse() if kind == torch.sparse_coo else torch.nested.nested_tensor([x[0], x[0, :1]], layout=kind)
+        with pytest.raises(dnn.NotSupportedError, match=r"(nested|sparse_coo) tensor, but cuDNN takes only dense"):
+            case.ours(x, *others, **keywords)
+
+
+@each({name: BASIC[name] for name in ("conv2d", "conv3d", "conv_transpose2d", "linear", "multi_head")})
+def test_flops_are_counted_as_for_pytorchs_products(case):
+    counts = []
+    for function in (case.ours, case.theirs):
+        args, keywords = case.make("meta")
+        with FlopCounterMode(display=False) as forward:
+            y = function(*args, **keywords)
+        with FlopCounterMode(display=False) as backward:
+            y.sum().backward()
+        counts.append((forward.get_total_flops(), backward.get_total_flops()))
+    # PyTorch's unfused attention keeps the scores, of which ours computes each again.
+    again = 2 * (2 * 2 * 3 * 5) * 2 if case.function == "multi_head_attention" else 0
+    assert counts[0] == (counts[1][0], counts[1][1] + again)
+
+
+def test_attentions_flops_follow_pytorchs_formulas():
+    q, k, v = (meta(2, 4, steps, size, requires_grad=True) for steps, size in ((5, 8), (7, 8), (7, 16)))
+    with FlopCounterMode(display=False) as counter:
+        (y := ours.scaled_dot_product_attention(q, k, v)).sum().backward()
+    shapes = q.shape, k.shape, v.shape
+    expected = flop_counter.sdpa_flop_count(*shapes) + flop_counter.sdpa_backward_flop_count(y.shape, *shapes)
+    assert counter.get_total_flops() == expected

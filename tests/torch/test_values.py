@@ -1,23 +1,30 @@
-"""On a GPU: values and gradients beside PyTorch's in float64, and PyTorch's own checks of custom operations."""
+"""On a GPU: values and gradients beside PyTorch's in float64."""
 
-import gc
+from functools import partial
 
 import pytest
 
 from tests.helpers import assert_close, host
-from tests.torch.cases import BASIC, CASES, Calls, Model, batch_for_model, differentiable, each, ours, tensors, torch
+from tests.torch.cases import (
+    BASIC,
+    CASES,
+    Model,
+    batch_for_model,
+    capture,
+    differentiable,
+    each,
+    functional,
+    layout,
+    ours,
+    tensors,
+    torch,
+)
 
 pytestmark = [
     pytest.mark.gpu,
     pytest.mark.usefixtures("torch", "true_float32"),
     pytest.mark.filterwarnings("ignore:Using padding='same'"),
 ]
-LAID_OUT = {name: CASES[name] for name in ("batch_norm-last", "conv2d-last", "max_pool2d-last", "multi_head-half")}
-
-
-@pytest.fixture
-def true_float32(set_flag):
-    set_flag(torch.backends.cudnn.conv, "fp32_precision", "ieee")
 
 
 def results(function, args, keywords):
@@ -51,19 +58,59 @@ def test_gradcheck(case):
     assert torch.autograd.gradcheck(function, args, nondet_tol=1e-12)
 
 
-@each(BASIC | LAID_OUT | {"attention-half": CASES["attention-half"]})
-def test_opcheck(case):
-    with Calls() as calls:
-        results(case.ours, *case.make("cuda"))
-    (forward, inputs), (backward, others) = (
-        (op, tuple(x.detach() if torch.is_tensor(x) else x for x in args)) for op, args in calls.found
-    )
-    # A reserve has unwritten bytes, so forward's results are compared only through the whole operation.
-    torch.library.opcheck(forward, inputs, test_utils=("test_schema", "test_faketensor"))
-    torch.library.opcheck(backward, others)
-    whole = getattr(torch.ops.cudnn_py, forward._opname.removesuffix("_forward")).default
-    needs = [*others[0], *[False] * (len(inputs) - len(others[0]))]
-    torch.library.opcheck(whole, [x.requires_grad_() if need else x for x, need in zip(inputs, needs, strict=True)])
+@each(CASES)
+def test_strides_are_those_of_pytorch_on_a_gpu(case):
+    """Those of attention depend on the kernel that PyTorch picks, and ours follow the query's."""
+    args, keywords = case.make("cuda")
+    found = case.ours(*args, **keywords)
+    if case.function == "scaled_dot_product_attention":
+        args, keywords = case.make("cpu")
+    assert layout(found) == layout(case.theirs(*args, **keywords))
+
+
+@each(
+    {name: BASIC[name] for name in BASIC if name.startswith(("conv", "linear"))}
+    | {"broadcast": CASES["linear-broadcast"]}
+)
+def test_second_derivatives(case):
+    args, keywords = case.make("cuda")
+    assert torch.autograd.gradgradcheck(partial(case.ours, **keywords), args, nondet_tol=1e-12, fast_mode=True)
+
+
+def test_a_gradient_penalty():
+    def penalty(functions, device):
+        (x, weight, bias, *options), _ = BASIC["conv2d"].make(device)
+        head = torch.linspace(-1, 1, 45, dtype=x.dtype, device=device).view(1, -1).requires_grad_()
+        score = functions.linear(functions.conv2d(x, weight, bias, *options).tanh().flatten(1), head)
+        [slope] = torch.autograd.grad(score.sum(), x, create_graph=True)
+        return torch.autograd.grad((slope.flatten(1).norm(dim=1) - 1).square().mean(), (weight, bias, head))
+
+    for mine, theirs in zip(penalty(ours, "cuda"), penalty(functional, "cpu"), strict=True):
+        assert_close(mine, host(theirs), "float64")
+
+
+@each({name: CASES[name] for name in ("max_pool2d", "max_pool2d-last", "conv2d", "batch_norm", "layer_norm", "linear")})
+def test_the_output_may_be_changed_in_place(case):
+    def then_relu(function):
+        return lambda *args, **keywords: function(*args, **keywords).relu_()
+
+    expected = results(then_relu(case.theirs), *case.make("cpu", torch.float64))
+    for mine, theirs in zip(results(then_relu(case.ours), *case.make("cuda")), expected, strict=True):
+        assert_close(mine, host(theirs), case.dtype)
+
+
+@each({name: BASIC[name] for name in ("conv2d", "layer_norm", "linear", "attention", "max_pool2d", "group_norm")})
+def test_gradients_for_each_sample(case):
+    def per_sample(function, device):
+        (x, *others), keywords = case.make(device)
+        places = tuple(place for place, arg in enumerate((x, *others)) if torch.is_tensor(arg))
+        gradient = torch.func.grad(lambda *args: function(*args, **keywords).sin().sum(), places)
+        return torch.vmap(lambda x: gradient(x, *others))(torch.stack([x, x.flip(0) / 2, -x]))
+
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        expected = per_sample(case.theirs, "cpu")
+    for mine, theirs in zip(per_sample(case.ours, "cuda"), expected, strict=True):
+        assert_close(mine, host(theirs), "float64")
 
 
 @each(BASIC)
@@ -74,8 +121,10 @@ def test_autocast_gives_pytorchs_types(case, dtype):
     args = [mode.from_tensor(x.detach()) if torch.is_tensor(x) else x for x in args]
     with mode, torch.autocast("cuda", torch.float16):
         found = case.ours(*args, **keywords).dtype
-        # PyTorch's CTC loss is on no list, and has no kernel for half types.
-        assert found == (dtype if case.function == "ctc_loss" else case.theirs(*args, **keywords).dtype)
+        # PyTorch's CTC loss is on no list, and has no kernel for half types. Its grid is rounded by a product.
+        assert found == (
+            dtype if case.function in ("ctc_loss", "affine_grid") else case.theirs(*args, **keywords).dtype
+        )
 
 
 @each({name: CASES[name] for name in ("conv2d-last", "multi_head-half", "log_softmax-half")})
@@ -136,18 +185,6 @@ def test_dropout_follows_pytorchs_generator(case):
     torch.manual_seed(0)
     for again, before in zip(results(checkpointed, *case.make("cuda")), first, strict=True):
         assert_close(again, host(before), case.dtype)
-
-
-def capture(work):
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        work()
-    gc.collect()  # freeing an earlier test's array may wait for the GPU, which no capture survives
-    torch.cuda.synchronize()
-    with torch.cuda.graph(graph, stream=stream):
-        outputs = work()
-    return graph, outputs
 
 
 @pytest.mark.fresh_process

@@ -1,0 +1,101 @@
+"""Whether a match is faster as our operation, and can be planned. docs/performance.md has the timings."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any
+
+import torch
+
+from cudnn_py.arrays.spec import TensorSpec, same_layout
+from cudnn_py.errors import CudnnError
+from cudnn_py.ops.base.contract import contract_of, traits_of
+from cudnn_py.ops.common.layouts import channel_order
+from cudnn_py.ops.convolution.operation import Convolution
+from cudnn_py.ops.norms.operation import TrailingNorm
+from cudnn_py.ops.pooling.operation import Pooling
+from cudnn_py.ops.scaled_dot_product_attention.operation import ScaledDotProductAttention
+from cudnn_py.torch import flags
+from cudnn_py.torch.backend.nodes import spec_of, value_of
+from cudnn_py.torch.backend.patterns import Match
+
+MIN_ELEMENTS = 2**21
+"""On smaller results, a call's time on the host outweighs what its kernels gain."""
+
+_SEED = TensorSpec((2,), "int64")
+
+
+def why_leave(match: Match, min_elements: int) -> str | None:
+    y = value_of(match.results[0])
+    if y.device.type not in ("cuda", "meta"):
+        return f"the tensors are on the {y.device.type} device"
+    if any(value_of(given.node).device != y.device for given in match.inputs.values()):
+        return "the tensors are on several devices"
+    if y.dtype not in (torch.float32, torch.float16, torch.bfloat16):
+        return f"cuDNN has no fast kernels for {y.dtype}"
+    if reason := _why_slower(match, spec_of(y)):
+        return reason
+    if spec_of(y).size < min_elements and not match.is_written_out:  # whose many launches cost more than ours
+        return f"the result has fewer than {min_elements:,} elements"
+    try:
+        return _why_unfit(match, y)
+    except CudnnError as error:
+        return str(error)
+
+
+def _why_slower(match: Match, y: TensorSpec) -> str | None:
+    op, is_half = match.op, y.dtype.itemsize == 2
+    is_last = y.ndim > 2 and channel_order(y)[-1] == 1
+    if isinstance(op, Convolution):
+        if len(match.inputs) == 2 and not op.activation:
+            return "PyTorch runs the same kernels"
+        if not (is_half and is_last and op.groups == 1):
+            return "fusing gains only in half types, with channels last and one group"
+    if isinstance(op, Pooling) and not (is_half and is_last):
+        return "it gains only in half types, with channels last"
+    if isinstance(op, ScaledDotProductAttention) and not is_half:
+        return "cuDNN fuses attention only in half types"
+    return None
+
+
+def _why_unfit(match: Match, y: Any) -> str | None:
+    specs = {name: given.spec for name, given in match.inputs.items()}
+    specs |= {"seed": _SEED} if contract_of(match.op).seeded else {}
+    output = match.op.infer(**specs)
+    for spec, node in zip(output if len(match.results) > 1 else [output], match.results, strict=True):
+        if not same_layout(spec, spec_of(value_of(node))):
+            return "the result would have other strides than PyTorch's"
+    needs = {name for name, given in match.inputs.items() if y.requires_grad and value_of(given.node).requires_grad}
+    if needs - set(contract_of(match.op).grads.kind._fields):
+        return "it has no gradient for an input that requires one"
+    if y.is_cuda:
+        equal = traits_of(match.op).equal_grads
+        needs = {equal.get(name, name) for name in needs} - {"dy"}
+        op = dataclasses.replace(match.op, deterministic=flags.read_determinism()[0])
+        _plan(op, tuple(specs.items()), frozenset(needs) if y.requires_grad else None, y.device.index)
+    return None
+
+
+def _fast_routes(op: Any) -> tuple[str | None, ...]:
+    """None stands for whichever the operation chooses."""
+    if isinstance(op, TrailingNorm):
+        return ("fused", "separate") if "residual" in contract_of(op).inputs.inputs else ("fused",)
+    return ("fused",) if isinstance(op, (Convolution, ScaledDotProductAttention)) else (None,)
+
+
+@functools.lru_cache(maxsize=256)
+def _plan(op: Any, specs: tuple[tuple[str, TensorSpec], ...], needs: frozenset[str] | None, device: int) -> None:
+    """Raise unless a fast route takes both passes. The first step then finds the kernels that this compiles."""
+    *others, last = _fast_routes(op)
+    for route in (*others, last):
+        forced = dataclasses.replace(op, route=route)
+        try:
+            if needs is None:
+                forced.plan(**dict(specs), device=device)
+            else:
+                forced.plan_forward(**dict(specs), device=device).plan_backward(needs=needs)
+            return
+        except CudnnError:
+            if route == last:
+                raise

@@ -1,0 +1,161 @@
+"""`Call`: an operation with the names of one call's inputs, which it then takes as a flat tuple of values."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from cudnn_py._core.program import picker
+from cudnn_py.arrays.dtypes import INT32
+from cudnn_py.arrays.spec import TensorSpec
+from cudnn_py.errors import NotSupportedError
+from cudnn_py.ops.base.contract import contract_of, traits_of
+from cudnn_py.ops.base.operation import Operation
+
+Values = Sequence[Any]
+_Picker = Callable[[Any], Any]
+
+
+class Wanted(NamedTuple):
+    """What backward does for one choice of inputs that need gradients."""
+
+    needs: tuple[str, ...]
+    """The gradients that the operation computes."""
+    arrange: _Picker
+    """From (*gradients, dy, None), picks what autograd expects: None for the call, then an item for each value."""
+
+
+class Call:
+    """`inputs` pairs the name of each given input, in the operation's order, with whether it is a tensor.
+
+    With `warn_only`, a refusal of determinism is a warning. With `is_padded`, an opaque reserve is as in `reserve.py`.
+    """
+
+    def __init__(self, op: Operation, inputs: tuple[tuple[str, bool], ...], warn_only: bool, is_padded: bool) -> None:
+        self.op, self.inputs, self.warn_only, self.is_padded = op, inputs, warn_only, is_padded
+        self.contract, self.traits = contract, traits = contract_of(op), traits_of(op)
+        self.names = names = tuple(name for name, _ in inputs)
+        self.has_several_outputs = contract.out.kind is not None
+        self.outputs: tuple[str, ...] = contract.out.kind._fields if self.has_several_outputs else ("y",)
+        self.saved: tuple[str, ...] = contract.saved.kind._fields
+        self.updates = [names.index(name) for name in contract.updates if name in names]
+        """The positions of the values that forward changes."""
+        self.takes_host_values = not set(names).isdisjoint(contract.inputs.host_names)
+        leading = contract.inputs.inputs[: contract.inputs.positional]
+        self._positional = sum(names[: count + 1] == leading[: count + 1] for count in range(len(leading)))
+        self._keywords = names[self._positional :]
+        self._wanted: dict[tuple[bool, ...], Wanted] = {}
+
+        # A reserve that did not fit is made again, from the true inputs.
+        may_rerun = is_padded and traits.reserve_bound is not None
+        substitutes = {name: by for name, by in traits.substitutes.items() if not may_rerun or name in contract.updates}
+        results = {name: place for place, name in enumerate((*self.outputs, *self.saved), len(names))}
+        places: list[int | None] = [
+            *(results.get(substitutes[name], -2) if name in substitutes else place for place, name in enumerate(names)),
+            *(results[name] if name in traits.needs_outputs else None for name in self.outputs),
+            *(results[name] for name in self.saved),
+        ]
+        others = [place for place, (_, is_tensor) in enumerate(inputs) if not is_tensor]
+        kept = [place for place in dict.fromkeys(places) if place is not None and place >= 0 and place not in others]
+        sources = [*kept, *others, -2, None]
+        self.to_keep = picker(kept)
+        """From (*values, *outputs, *saved), picks the tensors that backward needs, each once."""
+        self.non_tensors = picker(others)
+        self.restore = picker([sources.index(place) for place in places])
+        """From (*kept, *non_tensors, dy, None), builds (*values, *outputs, *saved) for backward."""
+
+    @property
+    def title(self) -> str:
+        return self.contract.title
+
+    def named(self, values: Values) -> dict[str, Any]:
+        return dict(zip(self.names, values, strict=True))
+
+    def output(self, values: Values) -> Any:
+        try:
+            if self._keywords:
+                return self.op(**self.named(values))
+            return self.op(*values)
+        except NotSupportedError as error:
+            return self._without_determinism(error, Call.output, values)
+
+    def forward(self, values: Values, saved: Any = None) -> Any:
+        try:
+            if self._keywords:
+                return self.op.forward(**self.named(values), saved=saved)
+            return self.op.forward(*values, saved=saved)
+        except NotSupportedError as error:
+            return self._without_determinism(error, Call.forward, values, saved)
+
+    def backward(self, needs: tuple[str, ...], dy: Any, known: Values) -> Any:
+        """`known` is (*values, *outputs, *saved). With several outputs, `dy` has an item for each."""
+        first, end = len(self.names), len(self.names) + len(self.outputs)
+        y = known[first:end] if self.has_several_outputs else known[first]
+        try:
+            if self._keywords:
+                return self.op.backward(dy, **self.named(known[:first]), y=y, saved=known[end:], needs=needs)
+            return self.op.backward(dy, *known[:first], y=y, saved=known[end:], needs=needs)
+        except NotSupportedError as error:
+            return self._without_determinism(error, Call.backward, needs, dy, known)
+
+    def _without_determinism(self, error: NotSupportedError, method: Callable[..., Any], *arguments: Any) -> Any:
+        if not self.warn_only:
+            raise error
+        result = method(self.with_options(deterministic=False), *arguments)
+        warnings.warn(f"{error}; as warn_only is set, a nondeterministic route ran instead", stacklevel=2)
+        return result
+
+    def with_options(self, **options: Any) -> Call:
+        op = dataclasses.replace(self.op, **options)
+        return call_for(op, self.inputs, self.warn_only and op.deterministic, self.is_padded)
+
+    def wanted(self, needs_input_grad: tuple[bool, ...]) -> Wanted:
+        """The first item of the argument is for the call itself."""
+        if found := self._wanted.get(needs_input_grad):
+            return found
+        fields, sources = self.contract.grads.kind._fields, list[Any]([None])
+        for name, is_needed in zip(self.names, needs_input_grad[1:], strict=True):
+            if is_needed and name not in fields:
+                raise NotSupportedError(f"{self.title}: {name} requires a gradient, but has none; detach it")
+            sources.append(self.traits.equal_grads.get(name, name) if is_needed else None)
+        places = [-1 if source is None else -2 if source == "dy" else fields.index(source) for source in sources]
+        self._wanted[needs_input_grad] = found = Wanted(tuple(n for n in fields if n in sources), picker(places))
+        return found
+
+    def specs(self, values: Values) -> dict[str, Any]:
+        """Describe the values for `infer`. No result's spec depends on a host value, which may be unknown here.
+
+        So a list or a tensor on the CPU counts as a device array, of which only the shape is checked.
+        """
+        specs: dict[str, Any] = {}
+        for name, value in zip(self.names, values, strict=True):
+            if isinstance(value, torch.Tensor):
+                if not (value.is_cpu and name in self.contract.inputs.host_names and name != "seed"):
+                    specs[name] = TensorSpec(value.shape, value.dtype, value.stride())
+                elif value.dim():
+                    specs[name] = TensorSpec(value.shape, INT32)
+            elif isinstance(value, tuple):
+                is_table = bool(value) and isinstance(value[0], tuple)
+                specs[name] = [[*map(int, row)] for row in value] if is_table else TensorSpec((len(value),), INT32)
+            elif isinstance(value, int) and name != "seed":
+                specs[name] = value
+        return specs
+
+    def checked_inputs(self, values: Values) -> Any:
+        """Build what the functions of `Traits` take."""
+        self.op.infer(**(specs := self.specs(values)))
+        return self.contract.as_inputs(specs)
+
+
+@functools.lru_cache(maxsize=1024)
+def call_for(op: Operation, inputs: tuple[tuple[str, bool], ...], warn_only: bool, is_padded: bool = False) -> Call:
+    return Call(op, inputs, warn_only, is_padded)
+
+
+def kinds_of(named: dict[str, Any]) -> tuple[tuple[str, bool], ...]:
+    return tuple([(name, isinstance(value, torch.Tensor)) for name, value in named.items()])

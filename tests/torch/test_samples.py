@@ -1,0 +1,73 @@
+"""On a GPU: the sample inputs that PyTorch tests its own functions with give its values, or a stated refusal."""
+
+import re
+
+import pytest
+
+import cudnn_py as dnn
+from tests.helpers import TOLERANCE
+from tests.torch.cases import differentiable, functional, layout, ours, tensors, torch, tree_map
+
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("true_float32"), pytest.mark.filterwarnings("ignore")]
+
+WITHOUT_SAMPLES = {"apply", "multi_head_attention", "rnn", "affine_grid"}
+REFUSALS = re.compile(r"return_indices is|dilation is|mode is|only 2-D|momentum is -|eps is -")
+"""The limits in docs/pytorch.md."""
+RUNS = [(name, "float32") for name in sorted(set(ours.__all__) - WITHOUT_SAMPLES)]
+RUNS += [("scaled_dot_product_attention", "bfloat16"), ("conv2d", "float16"), ("linear", "bfloat16")]
+
+
+def samples(name, dtype):
+    pytest.importorskip("expecttest")
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    torch.manual_seed(0)
+    names = (name,) if name.endswith("softmax") else (f"nn.functional.{name}",)
+    for info in (info for info in op_db if info.name in names and "cudnn" not in info.variant_test_name):
+        for sample in info.sample_inputs("cuda", dtype, requires_grad=True):
+            args, keywords = [sample.input, *sample.args], dict(sample.kwargs)
+            if "dropout_p" in keywords:  # the masks would differ
+                keywords["dropout_p"] = 0.0
+            if name.endswith("softmax") and len(args) == 3:  # these samples are for `torch.softmax`
+                keywords["dtype"] = args.pop()
+            if name.startswith("max_pool") and keywords.get("dilation") in (1, (1,), (1, 1), (1, 1, 1)):
+                keywords["return_indices"] = False
+            yield args, keywords
+
+
+def results(function, call, convert):
+    def copied(item):
+        return convert(item.detach()).clone().requires_grad_(item.requires_grad) if torch.is_tensor(item) else item
+
+    args, keywords = tree_map(copied, call)
+    y = function(*args, **keywords)
+    dy = torch.randn(y.shape, generator=torch.Generator().manual_seed(1)).bfloat16().to(y)
+    grads = torch.autograd.grad(y, differentiable(args, keywords), dy, materialize_grads=True)
+    return [y, *grads, *tensors(args, keywords)]
+
+
+def exactly(tensor):
+    return tensor.cpu().double() if tensor.is_floating_point() else tensor.cpu()
+
+
+@pytest.mark.parametrize(("name", "dtype"), RUNS)
+def test_pytorchs_samples(name, dtype):
+    """An element may be off by the tolerance times 1, besides its own size, since some gradients cancel to 0."""
+    compared = 0
+    for call in samples(name, getattr(torch, dtype)):
+        try:
+            found = results(getattr(ours, name), call, lambda tensor: tensor)
+        except (dnn.NotSupportedError, dnn.BadParamError) as error:
+            if not REFUSALS.search(str(error)):
+                raise
+            continue
+        theirs, described = getattr(functional, name), tree_map(lambda x: getattr(x, "shape", x), call)
+        for number, (mine, exact) in enumerate(zip(found, results(theirs, call, exactly), strict=True)):
+            mine, exact = exactly(mine.detach()).double(), exact.detach().double()
+            assert mine.shape == exact.shape and torch.equal(mine.isfinite(), exact.isfinite()), (number, described)
+            error, size = ((x.nan_to_num(0, 0, 0)).norm() for x in (mine - exact, exact))
+            assert error <= TOLERANCE[dtype] * (size + exact.numel() ** 0.5), (number, described)
+        if name != "scaled_dot_product_attention":  # whose strides depend on the kernel that PyTorch picks
+            assert layout(found[0]) == layout(theirs(*call[0], **call[1])), described
+        compared += 1
+    assert compared >= 2
