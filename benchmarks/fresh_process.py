@@ -1,4 +1,4 @@
-"""`fresh_process.py import|plan|encoder|build ...` measures one first use, and prints the figures as JSON.
+"""`fresh_process.py import|plan|encoder|build|step ...` measures one first use, and prints the figures as JSON.
 
 It imports almost nothing beforehand, so that cudnn_py pays for every module that it needs.
 """
@@ -74,9 +74,14 @@ def time_encoder() -> dict[str, float]:
     return encoder.second_process()
 
 
+def time_step(model: str, side: str) -> dict[str, float]:
+    from sections import models
+
+    return models.time_first_step(model, side)
+
+
 if __name__ == "__main__":
-    jobs = {"import": time_import, "plan": time_plan, "encoder": time_encoder}
-    figures = time_build(*sys.argv[2:]) if sys.argv[1] == "build" else jobs[sys.argv[1]]()
+    figures = globals()[f"time_{sys.argv[1]}"](*sys.argv[2:])
     import json
 
     print(json.dumps(figures))

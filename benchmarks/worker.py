@@ -17,8 +17,6 @@ from report.results import WHOLE_CASE, Results, Row, Section
 from sections import SECTIONS, Case
 from supervisor import AGAIN, UNFINISHED
 
-_HUNG_SECONDS = 120
-
 
 def work(results: Results, names: Sequence[str], path: Path, stack: TextIO, recover: Callable[[], bool]) -> int:
     """Measure the cases that `results` lacks. `recover` tidies up after one, and says whether the GPU still works."""
@@ -34,7 +32,7 @@ def work(results: Results, names: Sequence[str], path: Path, stack: TextIO, reco
             used, start, row = True, time.perf_counter(), Row(labels)
             section.rows.append(Row(labels, errors={WHOLE_CASE: UNFINISHED}))
             results.save(path, targets.as_json(results))
-            faulthandler.dump_traceback_later(_HUNG_SECONDS, file=stack, exit=True)
+            faulthandler.dump_traceback_later(entry.seconds, file=stack, exit=True)
             try:
                 measure(row)
             except Exception:

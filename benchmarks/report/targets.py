@@ -203,8 +203,29 @@ def _growth(over: str, rows: list[Row]) -> Iterator[Target]:
 
 
 def _models(rows: list[Row]) -> Iterator[Target]:
-    for row in _where(rows, "mode", "captured"):
-        yield Target(f"training step, {row.label}: speed ratio", "at least", 1, row.speed_ratio)
+    for row in rows:
+        least = 1 if row.case["mode"] == "captured" else 0.9
+        yield Target(f"training step, {row.label}: speed ratio", "at least", least, row.speed_ratio)
+
+
+def _autograd(rows: list[Row]) -> Iterator[Target]:
+    for row in rows:
+        yield Target(f"host time of {row.label} under autograd / {PYTORCH}", "at most", 1.6, _time_over(PYTORCH, row))
+
+
+def _backend(rows: list[Row]) -> Iterator[Target]:
+    speeds = (
+        *(("ResNet-50", "eager", PYTORCH, 1.0), ("ResNet-50", "captured", PYTORCH, 1.3)),
+        *(("ResNet-50", "captured", COMPILED, 0.95), ("Llama", "captured", PYTORCH, 1.1)),
+    )
+    for model, mode, rival, least in speeds:
+        figure = _over(min, (row.ratio(rival, OURS) for row in _where(_where(rows, "model", model), "mode", mode)))
+        yield Target(f"the backend on {model}, {mode}: speed over {rival}", "at least", least, figure)
+
+
+def _first_step(rows: list[Row]) -> Iterator[Target]:
+    for row in rows:
+        yield Target(f"first step of {row.label}: time / {COMPILED}", "under", 1 / 3, _time_over(COMPILED, row))
 
 
 def _graph_check(rows: list[Row]) -> Iterator[Target]:
@@ -253,7 +274,10 @@ _BY_SECTION: dict[str, Callable[[list[Row]], Iterator[Target]]] = {
     "import": _import,
     "memory": _memory,
     "growth": partial(_growth, "repeated calls"),
+    "autograd": _autograd,
     "models": _models,
+    "backend": _backend,
+    "first_step": _first_step,
     "decode": _decode,
     "paged_decode": _paged_decode,
     "dynamic_layer_norm": partial(_dynamic_norm, "layer norm"),

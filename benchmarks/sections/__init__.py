@@ -10,6 +10,8 @@ from report.results import Row
 Case = tuple[dict[str, str], Callable[[Row], None]]
 """A row's labels, and the function that measures it and fills it in."""
 
+COMPILING_SECONDS = 600  # Inductor takes minutes for a whole model on a slow host
+
 
 class Entry(NamedTuple):
     """`cases` names a function that lists the section's cases. Its docstring is printed as the method."""
@@ -19,6 +21,8 @@ class Entry(NamedTuple):
     unit: str = "ms"
     default: bool = True
     own_process: bool = False
+    seconds: int = 120
+    """After these, a case counts as hung."""
 
 
 SECTIONS = {
@@ -41,7 +45,11 @@ SECTIONS = {
     "ctc": Entry("ctc:cases", "CTC loss", default=False),
     "convolution": Entry("convolution:half", "Convolution, float16", default=False),
     "convolution_tf32": Entry("convolution:tf32", "Convolution, TF32", default=False),
+    "fused_statistics": Entry("fused_statistics:cases", "Batch norm's sums in the convolution", default=False),
+    "autograd": Entry("autograd:cases", "Host time under autograd", "µs", default=False),
     "models": Entry("models:cases", "Training steps", default=False),
+    "backend": Entry("models:backend", "The backend", default=False, own_process=True, seconds=COMPILING_SECONDS),
+    "first_step": Entry("models:first_steps", "The first step", "s", default=False, seconds=COMPILING_SECONDS),
     # These follow the fixed shapes, whose routes would depend on the sizes that they leave in cudnn_py's memory.
     "decode": Entry("decode:cases", "Decoding at new key lengths"),
     "paged_decode": Entry("decode:paged", "Paged decoding at new sizes", default=False),

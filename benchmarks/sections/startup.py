@@ -44,12 +44,12 @@ def importing() -> Iterator[Case]:
     yield {"process": "new"}, _importing
 
 
-def in_fresh_process(job: str, **variables: str) -> dict[str, float]:
+def in_fresh_process(job: str, seconds: int = 50, /, **variables: str) -> dict[str, float]:
     """Run a job of `fresh_process.py` with these environment variables, and give its figures."""
     environment = {**os.environ, **variables}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     command = [sys.executable, str(_SCRIPT), *job.split()]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=50, check=False)
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=seconds, check=False)
     if done.returncode:
         raise RuntimeError(f"{_SCRIPT.name} {job} ended with status {done.returncode}:\n{done.stderr}")
     figures: dict[str, float] = json.loads(done.stdout.splitlines()[-1])

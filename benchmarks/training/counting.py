@@ -14,6 +14,10 @@ class Counted:
         self._functions = functions
         self.calls: Counter[str] = Counter()
 
+    def stop(self) -> None:
+        """From now on, give the functions that have been called as they are."""
+        vars(self).update({name: getattr(self._functions, name) for name in self.calls})
+
     def __getattr__(self, name: str) -> Callable[..., Any]:
         function = getattr(self._functions, name)
 

@@ -50,7 +50,8 @@ def target(results, words):
         ("highest peak", 1, "met"),
         ("calls: device", 2, "missed"),
         ("calls: host", -1, "met"),
-        ("training step, GPT-2", 0.98, "missed"),
+        ("training step, GPT-2, eager", 50 / 60, "missed"),
+        ("training step, GPT-2, captured", 0.98, "missed"),
     ],
 )
 def test_targets(words, figure, verdict):

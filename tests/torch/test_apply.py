@@ -138,9 +138,7 @@ def test_func_grad_and_vmap(case):
         stacked = torch.stack([lead.roll(1, -1), lead], 1)
         mapped = torch.vmap(lambda x: torch.func.grad(loss)(leaves | {case.lead: x}), 1, randomness="same")(stacked)
         found.append({name: grads[1] for name, grads in mapped.items()})
-        [whole] = torch.func.grad(lambda x: torch.vmap(lambda x: loss(leaves | {case.lead: x}), 1)(x).sum())(stacked)[
-            None
-        ]
+        whole = torch.func.grad(lambda x: torch.vmap(lambda x: loss(leaves | {case.lead: x}), 1)(x).sum())(stacked)
         found.append({case.lead: whole[:, 1]})
     for grads in found:
         for name, gradient in grads.items():

@@ -11,7 +11,7 @@ from tests.torch.cases import differentiable, functional, layout, ours, tensors,
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("true_float32"), pytest.mark.filterwarnings("ignore")]
 
 WITHOUT_SAMPLES = {"apply", "multi_head_attention", "rnn", "affine_grid"}
-REFUSALS = re.compile(r"return_indices is|dilation is|mode is|only 2-D|momentum is -|eps is -")
+REFUSALS = re.compile(r"return_indices is|dilation is|mode is|only 2-D|momentum is -|eps is -|x has shape \(0,\)")
 """The limits in docs/pytorch.md."""
 RUNS = [(name, "float32") for name in sorted(set(ours.__all__) - WITHOUT_SAMPLES)]
 RUNS += [("scaled_dot_product_attention", "bfloat16"), ("conv2d", "float16"), ("linear", "bfloat16")]

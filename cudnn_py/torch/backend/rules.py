@@ -23,12 +23,13 @@ from cudnn_py.torch.backend.patterns import Match
 MIN_ELEMENTS = 2**21
 """On smaller results, a call's time on the host outweighs what its kernels gain."""
 
+DEVICES = ("cuda", "meta")
 _SEED = TensorSpec((2,), "int64")
 
 
 def why_leave(match: Match, min_elements: int) -> str | None:
     y = value_of(match.results[0])
-    if y.device.type not in ("cuda", "meta"):
+    if y.device.type not in DEVICES:
         return f"the tensors are on the {y.device.type} device"
     if any(value_of(given.node).device != y.device for given in match.inputs.values()):
         return "the tensors are on several devices"

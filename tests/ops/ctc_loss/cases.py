@@ -95,7 +95,9 @@ class CTCCase(Case):
     def check_grads(self, grads):
         assert_same(grads.log_probs, self.expected_grads()["log_probs"], self.dtype, "the gradient")
         assert (
-            not host(grads.log_probs).reshape(*self.padding.shape, grads.log_probs.spec.shape[-1])[self.padding].any()
+            not host(grads.log_probs)
+            .reshape(*self.padding.shape, self.arrays["log_probs"].shape[-1])[self.padding]
+            .any()
         )
 
 
