@@ -17,7 +17,7 @@ PLANNED, WITH_HANDLE = "plan's call with out=", "call with out= and handle="
 COPY, FIXED_FUNCTION = "plain copy", "fixed-function route"
 KNOWN_LENGTH, SECOND_PROCESS = "at a known length", "second process"
 UNCHECKED, WITH_CHECK = "check=False", "with the check"
-COMPILED, UNFUSED = "compiled", "without the fusion"
+COMPILED, UNFUSED, JAX = "compiled", "without the fusion", "JAX"
 
 COMPILATIONS = "compilations"
 """The key of a row's log of compilations, and of an error in counting them."""

@@ -18,6 +18,7 @@ from report.results import (
     COPY,
     FIXED_FUNCTION,
     FRONTEND,
+    JAX,
     KNOWN_LENGTH,
     OURS,
     PLANNED,
@@ -228,6 +229,12 @@ def _first_step(rows: list[Row]) -> Iterator[Target]:
         yield Target(f"first step of {row.label}: time / {COMPILED}", "under", 1 / 3, _time_over(COMPILED, row))
 
 
+def _jax(rows: list[Row]) -> Iterator[Target]:
+    for row in rows:
+        most = 1 if row.case["work"] == "attention" else 1.5
+        yield Target(f"{row.label} under jit: time / {JAX}", "at most", most, _time_over(JAX, row))
+
+
 def _graph_check(rows: list[Row]) -> Iterator[Target]:
     added = (None if row.errors else row.figures[WITH_CHECK] - row.figures[UNCHECKED] for row in rows)
     yield Target("ms that the check adds to building a graph with 2^26 outputs", "at most", 1000, _over(max, added))
@@ -278,6 +285,7 @@ _BY_SECTION: dict[str, Callable[[list[Row]], Iterator[Target]]] = {
     "models": _models,
     "backend": _backend,
     "first_step": _first_step,
+    "jax": _jax,
     "decode": _decode,
     "paged_decode": _paged_decode,
     "dynamic_layer_norm": partial(_dynamic_norm, "layer norm"),

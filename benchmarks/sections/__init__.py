@@ -60,4 +60,6 @@ SECTIONS = {
     "dynamic_growth": Entry("memory:dynamic_growth", "Memory over distinct sizes", "MiB", default=False),
     # PyTorch would reuse the engines that it chose for the same shapes without timing them.
     "convolution_autotune": Entry("convolution:autotuned", "Convolution, autotuned", default=False, own_process=True),
+    # Last, since a thread of XLA's would spoil the captures of later sections.
+    "jax": Entry("with_jax:cases", "JAX", "µs", default=False, own_process=True),
 }

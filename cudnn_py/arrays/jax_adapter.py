@@ -25,10 +25,7 @@ from cudnn_py.runtime import cuda
 
 def _why_no_data(array: Any) -> str:
     if isinstance(array, jax.core.Tracer):
-        return (
-            "it is a JAX tracer, which has no data; call the operation outside jit, grad and vmap, "
-            "and take gradients from its backward()"
-        )
+        return "it is a JAX tracer, which has no data; under jit, grad and vmap, call cudnn_py.jax.apply(op, ...)"
     if isinstance(array, jax.ShapeDtypeStruct):
         return "it is a ShapeDtypeStruct, which has no data; only infer() and plan() take one"
     if array.is_deleted():

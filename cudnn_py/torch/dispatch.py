@@ -13,12 +13,12 @@ import torch
 from torch.compiler import is_compiling
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
-import cudnn_py
 from cudnn_py import _checks
 from cudnn_py._core.arguments import host_value, is_host_value
 from cudnn_py._core.program import picker
 from cudnn_py.arrays.torch_internals import is_plain_eager
 from cudnn_py.errors import BadParamError
+from cudnn_py.ops.base import plain_form
 from cudnn_py.ops.base.contract import contract_of, identity_of, outputs_of
 from cudnn_py.ops.base.operation import Operation
 from cudnn_py.torch import custom_ops, encoding, flags, gradients, vmap
@@ -80,11 +80,6 @@ def _parse(op: Any, arguments: tuple[Any, ...], keywords: tuple[str, ...]) -> di
     return {name: found[name] for name in parameters.inputs if name in found}
 
 
-def _require_operation(kind: type) -> None:
-    if not issubclass(kind, Operation) or getattr(cudnn_py, kind.__name__, None) is not kind:
-        raise TypeError(f"apply: op must be one of cudnn_py's operations, not {kind.__name__}")
-
-
 def _following(op: Operation, determinism: _Determinism) -> tuple[Operation, bool]:
     """Apply PyTorch's flags. Also tells whether a refusal of determinism is only a warning."""
     is_required, warn_only = determinism
@@ -96,7 +91,7 @@ def _following(op: Operation, determinism: _Determinism) -> tuple[Operation, boo
 
 
 def _learn(op: Any, arguments: tuple[Any, ...], keywords: tuple[str, ...]) -> _Shortcut:
-    _require_operation(type(op))
+    plain_form.require_public(type(op))
     places, determinism = _parse(op, arguments, keywords), flags.read_determinism()
     named = {name: arguments[place] for name, place in places.items()}
     first, value = next(iter(named.items()))
@@ -173,7 +168,7 @@ def _constant(option: Any) -> Any:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _option_names(kind: Any) -> tuple[str, ...]:
-    _require_operation(kind)
+    plain_form.require_public(kind)
     return tuple([field.name for field in dataclasses.fields(kind)])
 
 

@@ -6,7 +6,6 @@ A saved `torch.export` program holds it, so later releases must go on reading it
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,8 +13,8 @@ from typing import Any
 
 import torch
 
-import cudnn_py
-from cudnn_py.errors import BadParamError, NotSupportedError
+from cudnn_py.errors import NotSupportedError
+from cudnn_py.ops.base import plain_form
 from cudnn_py.ops.base.operation import Operation
 from cudnn_py.torch.call import Call, Values, call_for
 
@@ -37,10 +36,9 @@ def form_of(name: str, value: Any) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def describe(op: Operation, forms: tuple[tuple[str, str], ...], warn_only: bool, is_padded: bool) -> str:
-    options = {f.name: value for f in dataclasses.fields(op) if (value := getattr(op, f.name)) != f.default}
     flags = {"warn_only": True} if warn_only else {}
     flags |= {} if is_padded else {"is_padded": False}
-    return json.dumps({"operation": type(op).__name__, "options": options, "inputs": dict(forms), **flags})
+    return json.dumps({**plain_form.to_plain(op), "inputs": dict(forms), **flags})
 
 
 def flatten(forms: Iterable[str], values: Values) -> tuple[list[Any], list[Any]]:
@@ -82,9 +80,6 @@ def _take(numbers: Iterator[Any], depth: int) -> Any:
 @functools.lru_cache(maxsize=1024)
 def _read(text: str) -> tuple[Call, tuple[str, ...]]:
     parts = json.loads(text)
-    kind = getattr(cudnn_py, parts["operation"], None)
-    if not (isinstance(kind, type) and issubclass(kind, Operation)):
-        raise BadParamError(f"the program calls {parts['operation']}, which cudnn_py {cudnn_py.__version__} lacks")
     inputs = tuple((name, form == TENSOR) for name, form in parts["inputs"].items())
-    call = call_for(kind(**parts["options"]), inputs, parts.get("warn_only", False), parts.get("is_padded", True))
+    call = call_for(plain_form.from_plain(parts), inputs, parts.get("warn_only", False), parts.get("is_padded", True))
     return call, tuple(parts["inputs"].values())

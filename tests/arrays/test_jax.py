@@ -18,7 +18,7 @@ from tests.ops.scaled_dot_product_attention.cases import DotProductCase
 
 def test_arrays_without_data_on_one_gpu_are_inferred_from_but_refused():
     pytest.importorskip("jax")
-    script = """
+    script = r"""
         import jax, pytest, cudnn_py as dnn
         op, x = dnn.Softmax(), jax.numpy.ones((2, 3), "bfloat16")
 
@@ -28,7 +28,7 @@ def test_arrays_without_data_on_one_gpu_are_inferred_from_but_refused():
                 op(array)
 
         def traced(array):
-            check(array, "outside jit, grad and vmap")
+            check(array, r"call cudnn_py\.jax\.apply")
             q, lengths = array.reshape(2, 1, 1, 3), array[:, 0].astype("int32")
             assert dnn.ScaledDotProductAttention().infer(q, q, q, kv_lengths=lengths).shape == q.shape
             return array.sum()

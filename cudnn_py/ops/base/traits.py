@@ -1,7 +1,7 @@
 """What an operation tells a framework about itself: what to keep for backward, how to cut a call, and its cost.
 
-`cudnn_py.torch` reads these, and so has no code for single operations. The functions take the operation's NamedTuple
-of checked inputs, with a spec for each array. Sizes may be symbolic.
+`cudnn_py.torch` and `cudnn_py.jax` read these, and so their `apply` has no code for single operations. The functions
+take the operation's NamedTuple of checked inputs, with a spec for each array. Sizes may be symbolic.
 """
 
 from __future__ import annotations
