@@ -44,7 +44,7 @@ def _fused(x: Any, weight: Any, parameters: dict[str, Any]) -> Side:
     g.output("y", y, dtype=_TYPE)
     for name, sums in zip(("sums", "square_sums"), g.channel_sums(y), strict=True):
         g.output(name, sums)
-    convolve = g.build(autotune=True).bind(x=x, weight=weight)
+    convolve = g.build().bind(x=x, weight=weight)
     z, *sums = convolve()
 
     g, named = dnn.Graph(), {"sums": sums[0], "square_sums": sums[1]}
@@ -58,7 +58,7 @@ def _fused(x: Any, weight: Any, parameters: dict[str, Any]) -> Side:
     g = dnn.Graph()
     operands = declared(g, z=z, factor=factor, shift=shift)
     g.output("y", g.pointwise("relu_fwd", operands["z"] * operands["factor"] + operands["shift"]), dtype=_TYPE)
-    finish = g.build(autotune=True).bind(z=z, factor=factor, shift=shift)
+    finish = g.build().bind(z=z, factor=factor, shift=shift)
     return Side(lambda: [convolve(), finalize(), finish()][-1])
 
 

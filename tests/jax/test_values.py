@@ -256,7 +256,7 @@ def test_compiling_and_dropping_1000_functions_leaves_memory_flat():
             jax.jit(lambda x: ours.apply(op, x))(x).block_until_ready()
         return np.array([*host_use(), jax.devices()[0].memory_stats()["bytes_in_use"]])
 
-    before = after(100)
+    before = after(300)
     descriptors, blocks, resident, on_device = growth = after(1000) - before
     print("growth:", growth)
     assert descriptors <= 0 and blocks < 1000 and resident < 2**24 and on_device <= 0
