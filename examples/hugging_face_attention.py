@@ -10,12 +10,13 @@ from cudnn_py.torch import apply
 
 
 def attention(module: Any, q: Any, k: Any, v: Any, mask: Any, dropout: float = 0.0, **given: Any) -> tuple[Any, None]:
-    """A mask holds every rule about the keys. Without one, cuDNN applies the causal rule and the window itself."""
+    """`mask` is a boolean array with every rule about the keys, or the size of a causal window, or None."""
     is_causal = given["is_causal"] if given.get("is_causal") is not None else getattr(module, "is_causal", True)
-    is_causal, window, sinks = is_causal and mask is None, given.get("sliding_window"), given.get("s_aux")
+    window, mask = (mask, None) if isinstance(mask, int) else (None, mask)
+    is_causal, sinks = bool(window) or (is_causal and mask is None), given.get("s_aux")
     op = dnn.ScaledDotProductAttention(
         causal=is_causal and ("bottom_right" if q.shape[2] == 1 else True),
-        window=(window - 1, 0) if is_causal and window else None,
+        window=(window - 1, 0) if window else None,
         scale=given.get("scaling"),
         softcap=given.get("softcap"),
         dropout=dropout,
@@ -25,10 +26,10 @@ def attention(module: Any, q: Any, k: Any, v: Any, mask: Any, dropout: float = 0
 
 
 def make_mask(**given: Any) -> Any:
-    """Build the boolean mask of PyTorch's attention, but not for a causal window alone."""
+    """Where a causal window is the only rule, give its size in place of the mask of PyTorch's attention."""
     window = getattr(given.get("config"), "sliding_window", None)
-    if given.get("allow_is_causal_skip", True) and given.get("local_size") == window:
-        given["local_size"] = None
+    if window and given.get("local_size") == window and given.get("allow_is_causal_skip", True):
+        return window if (mask := sdpa_mask(**given | {"local_size": None})) is None else mask
     return sdpa_mask(**given)
 
 

@@ -104,6 +104,15 @@ def direct_apply(function: Any) -> Callable[..., Any]:
     return super(torch.autograd.Function, function).apply  # type: ignore[no-any-return]
 
 
+def is_batched_by_autograd(gradient: Any) -> bool:
+    """Tell whether `is_grads_batched` has made this gradient, with an older `vmap` that custom operations lack."""
+    return torch._C._functorch.is_legacy_batchedtensor(gradient)  # type: ignore[no-any-return]
+
+
+def version_of(tensor: Any) -> int:
+    return tensor._version  # type: ignore[no-any-return]
+
+
 def below_autograd() -> Any:
     """Make the context in which a custom operation's autograd kernel reaches the next one."""
     return torch._C._AutoDispatchBelowAutograd()

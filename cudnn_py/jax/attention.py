@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from cudnn_py.errors import BadParamError, NotSupportedError
@@ -55,6 +56,8 @@ def dot_product_attention(
     if not all(x.ndim in (3, 4) for x in (q, k, v)):
         shapes = f"{q.shape}, {k.shape} and {v.shape}"
         raise BadParamError(f"{_NAME}: the inputs have shapes {shapes}, but must be ([batch,] steps, heads, size)")
+    if isinstance(scale, jax.core.Tracer):
+        q, scale = (q * scale).astype(q.dtype), 1.0
     window = (local_window_size,) * 2 if isinstance(local_window_size, int) else local_window_size
     op = ScaledDotProductAttention(
         causal=is_causal,

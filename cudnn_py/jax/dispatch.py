@@ -46,6 +46,8 @@ def results_of(
                 arrays[name] = value if isinstance(value, jax.Array) else jnp.asarray(value)
         if contract.seeded and "seed" not in arrays | host:
             raise BadParamError("seed is missing, but dropout needs a key with each call")
+        if "seed" in arrays and not _is_key(arrays["seed"]):
+            raise BadParamError(f"seed is {jax.typeof(arrays['seed'])}, but must be one JAX key, or a Python integer")
         orders = {name: _checks.integers(f"layouts[{name!r}]", order) for name, order in layouts.items()}
         for name, order in orders.items():
             if name not in arrays or sorted(order) != [*range(arrays[name].ndim)]:
@@ -53,14 +55,27 @@ def results_of(
     return _traced(Call(op, (*host.items(),), (*orders.items(),), part), arrays)  # type: ignore[no-any-return]
 
 
+def _is_key(array: Any) -> bool:
+    is_typed = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+    return bool(array.ndim == 0 if is_typed else array.ndim == 1 and array.dtype == "uint32")
+
+
 @functools.partial(jax.jit, static_argnums=0, inline=True)
 def _traced(call: Call, arrays: dict[str, Any]) -> dict[str, Any]:
     if "seed" in arrays:  # cuDNN takes a seed and an offset, both signed
         arrays = arrays | {"seed": jax.random.bits(arrays["seed"], (4,), "uint32") >> 2}
-    meshes = [jax.typeof(array).sharding.mesh for array in arrays.values()]
-    if mesh := next((mesh for mesh in meshes if mesh.explicit_axes), None):
-        return sharding.by_types(functools.partial(vmap.mappable, _on_one_part), call, arrays, mesh)
-    return vmap.mappable(_on_one_part, call, arrays)
+    return _mappable(call, arrays)
+
+
+def _mappable(call: Call, arrays: Arrays) -> dict[str, Any]:
+    return vmap.mappable(_on_all_parts, call, arrays)
+
+
+def _on_all_parts(call: Call, arrays: Arrays) -> dict[str, Any]:
+    for array in arrays.values():
+        if any((typed := jax.typeof(array).sharding).spec):
+            return sharding.by_types(_mappable, call, arrays, typed.mesh)
+    return _on_one_part(call, arrays)
 
 
 def _on_one_part(call: Call, arrays: Arrays) -> dict[str, Any]:
@@ -105,7 +120,8 @@ def _forward(call: Call, given: Arrays) -> Any:
     """What is static in the residuals is in their keys."""
     arrays = {name: primal.value for name, primal in given.items()}
     results = _one_pass(call._replace(part="forward"), arrays)
-    substitutes, outputs = _substitutes(call, arrays | results), traits_of(call.op).needs_outputs
+    substitutes, traits = _substitutes(call, arrays | results), traits_of(call.op)
+    outputs = ("y",) if traits.reuses_outputs else traits.needs_outputs
     kept = {name: x for name, x in (arrays | results).items() if name[:2] != "y." or name[2:] in outputs}
     returned = {name: y for name, y in results.items() if name[:2] == "y." or call.part == "forward"}
     wanted = dict.fromkeys(name for name, primal in given.items() if primal.perturbed)

@@ -53,7 +53,8 @@ def by_types(run: Run, call: Call, arrays: Arrays, mesh: Any) -> dict[str, Any]:
         }
 
     placed = {name: jax.sharding.reshard(x, NamedSharding(mesh, given[name])) for name, x in arrays.items()}
-    mapped = jax.shard_map(on_each, mesh=mesh, in_specs=(given,), out_specs=results, axis_names={*mesh.explicit_axes})
+    manual = {*mesh.explicit_axes} if mesh.auto_axes or mesh.manual_axes else set()  # none means all that are free
+    mapped = jax.shard_map(on_each, mesh=mesh, in_specs=(given,), out_specs=results, axis_names=manual)
     return mapped(placed)  # type: ignore[no-any-return]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax._src import core
 from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
@@ -30,13 +31,19 @@ def _batched(values: Any, dims: Any, *, run: Run, call: Call, names: Any, jaxpr:
     mapped = {name: jnp.moveaxis(given[name], dim, 0) for name, dim in zip(names, dims, strict=True) if dim is not None}
     item, count = dict(zip(names, jaxpr.in_avals, strict=True)), len(next(iter(mapped.values())))
     has_reserve = call.is_planned and (RESERVE in given or call.has_opaque_reserve(call.inputs(item)))
-    for axis_of in () if has_reserve or contract_of(call.op).seeded else call.splits(item):
+    for axis_of in () if has_reserve or not count or contract_of(call.op).seeded else call.splits(item):
         if None not in map(axis_of, (*mapped, *(f"d.{name}" for name in call.needs))):
             joined = {name: _joined(x, axis_of(name), count, name in mapped) for name, x in (given | mapped).items()}
-            results = mappable(run, call, joined)
+            with _all_axes_of_the_mesh():
+                results = mappable(run, call, joined)
             return [_parted(y, axis_of(name), count) for name, y in results.items()], [*map(axis_of, results)]
     results = jax.lax.map(lambda own: mappable(run, call, given | own), mapped)
     return [*results.values()], [0] * len(results)
+
+
+def _all_axes_of_the_mesh() -> Any:
+    """`vmap` hides from `shard_map` the explicit axis that it maps over. JAX has no public way to undo that."""
+    return core.remove_explicit_mesh_axis_names(core.get_axis_env().explicit_mesh_axis_names)
 
 
 def _differentiated(values: Any, tangents: Any, *, run: Run, call: Call, names: Any, jaxpr: Any) -> Any:
@@ -67,6 +74,4 @@ def _joined(x: Any, axis: int | None, count: int, is_mapped: bool) -> Any:
 
 
 def _parted(y: Any, axis: int | None, count: int) -> Any:
-    return (
-        y if axis is None else y.reshape(*y.shape[:axis], count, y.shape[axis] // max(count, 1), *y.shape[axis + 1 :])
-    )
+    return y if axis is None else y.reshape(*y.shape[:axis], count, y.shape[axis] // count, *y.shape[axis + 1 :])

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 
 from cudnn_py.errors import BadParamError, NotSupportedError
@@ -21,18 +22,20 @@ def _cached(kind: Any, **options: Any) -> Any:
 
 def operation(kind: Any, **options: Any) -> Any:
     """Make an operation, or find the one from an earlier call. Checking its options takes longer than a launch."""
-    if torch.compiler.is_compiling():
-        return kind(**options)
-    try:
-        return _cached(kind, **options)
-    except TypeError:  # a tracer's symbolic number cannot be hashed
-        return kind(**{name: _concrete(value) for name, value in options.items()})
+    if not torch.compiler.is_compiling():
+        try:
+            return _cached(kind, **options)
+        except TypeError:
+            pass
+    return kind(**{name: _plain(value) for name, value in options.items()})
 
 
-def _concrete(value: Any) -> Any:
+def _plain(value: Any) -> Any:
+    """PyTorch takes an integer in a tensor too, and its tracers give sizes as such tensors or as symbols."""
     if isinstance(value, tuple):
-        return tuple(map(_concrete, value))
-    return int(value) if isinstance(value, torch.SymInt) else value
+        return tuple([_plain(item) for item in value])
+    is_integer = isinstance(value, torch.Tensor) and not value.is_floating_point()
+    return int(value) if is_integer or isinstance(value, (torch.SymInt, np.integer, np.ndarray)) else value
 
 
 def per_axis(value: Any) -> Any:
@@ -44,7 +47,7 @@ def per_axis(value: Any) -> Any:
 
 def require_dense(function: str, *tensors: Any) -> None:
     for tensor in tensors:
-        if tensor.is_nested or tensor.layout != torch.strided:
+        if isinstance(tensor, torch.Tensor) and (tensor.is_nested or tensor.layout != torch.strided):
             kind = "nested" if tensor.is_nested else tensor.layout
             raise NotSupportedError(
                 f"{function}: an input is a {kind} tensor, but cuDNN takes only dense ones. Pad it, or for attention "
@@ -68,7 +71,7 @@ def batched(function: str, input: torch.Tensor, axes: int) -> torch.Tensor:
 def indices(function: str, name: str, value: Any) -> Any:
     """Labels or lengths, as a sequence, a tensor on the CPU, or an int32 one on the GPU."""
     if not isinstance(value, torch.Tensor):
-        return (value,) if isinstance(value, int) else value
+        return (value,) if isinstance(value, (int, np.integer)) else value
     if value.is_floating_point() or value.is_complex() or value.dtype == torch.bool:
         raise BadParamError(f"{function}: {name} is {value.dtype}, but must hold integers")
     value = value if value.dim() else value.unsqueeze(0)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from typing import Any
 
 import torch
@@ -93,6 +95,16 @@ def conv_transpose3d(
 ) -> torch.Tensor:
     """As `torch.nn.functional.conv_transpose3d`."""
     return _convolve("conv_transpose3d", 3, input, weight, bias, stride, padding, dilation, groups, output_padding)
+
+
+def following_flags(op: Convolution) -> Convolution:
+    """Give the operation with the options that PyTorch's flags now ask for."""
+    return _with_flags(op, *flags.get("convolution"))
+
+
+@functools.lru_cache(maxsize=1024)
+def _with_flags(op: Convolution, allow_tf32: bool, autotune: bool) -> Convolution:
+    return dataclasses.replace(op, allow_tf32=allow_tf32, autotune=autotune)
 
 
 def _padding(function: str, padding: str, stride: Any) -> Any:

@@ -17,9 +17,9 @@ from cudnn_py import _checks
 from cudnn_py._core.arguments import host_value, is_host_value
 from cudnn_py._core.program import picker
 from cudnn_py.arrays.torch_internals import is_plain_eager
-from cudnn_py.errors import BadParamError
+from cudnn_py.errors import BadParamError, NotSupportedError
 from cudnn_py.ops.base import plain_form
-from cudnn_py.ops.base.contract import contract_of, identity_of, outputs_of
+from cudnn_py.ops.base.contract import contract_of, identity_of, outputs_of, traits_of
 from cudnn_py.ops.base.operation import Operation
 from cudnn_py.torch import custom_ops, encoding, flags, gradients, vmap
 from cudnn_py.torch.arguments import require_dense
@@ -27,6 +27,9 @@ from cudnn_py.torch.call import Call, call_for, kinds_of
 
 _MOST_SHORTCUTS = 4096
 _Determinism = tuple[bool, bool]
+_Prepared = tuple[str, tuple[int, ...], bool, bool, tuple[int, ...]]
+"""A call's text, its values' places among the arguments, whether to draw a seed and whether on the host, and the
+places of the inputs that it updates. It is a plain tuple, since `torch.compile` must take it as a constant."""
 
 
 class _Shortcut(NamedTuple):
@@ -60,7 +63,7 @@ def apply(op: Operation, /, *inputs: Any, **keywords: Any) -> Any:
     if call is None or not values[0].is_cuda:
         return _dispatched(op, inputs, keywords)
     if draws_seed:
-        return apply(op, *inputs, **{**keywords, "seed": _seed(values[0])})
+        return apply(op, *inputs, **{**keywords, "seed": _seed(call.traits.seeds_on_host, values[0])})
     if call.takes_host_values:
         call, values = _with_host_values(call, values)
     if torch.is_grad_enabled():
@@ -95,11 +98,13 @@ def _learn(op: Any, arguments: tuple[Any, ...], keywords: tuple[str, ...]) -> _S
     places, determinism = _parse(op, arguments, keywords), flags.read_determinism()
     named = {name: arguments[place] for name, place in places.items()}
     first, value = next(iter(named.items()))
-    if not isinstance(value, torch.Tensor):
+    if not isinstance(value, encoding.TENSOR_TYPES):
         raise TypeError(f"{type(op).__name__}: {first} must be a tensor, not {type(value).__name__}")
     followed, warn_only = _following(op, determinism)
     call = call_for(followed, kinds_of(named), warn_only)
-    is_plain = all(type(value) in gradients.PLAIN for value in named.values() if isinstance(value, torch.Tensor))
+    is_plain = all(
+        type(value) in gradients.PLAIN for value in named.values() if isinstance(value, encoding.TENSOR_TYPES)
+    )
     shortcut = _Shortcut(
         call if is_plain else None, picker([*places.values()]), call.contract.seeded and "seed" not in named
     )
@@ -122,9 +127,13 @@ def _with_host_values(call: Call, values: Any) -> tuple[Call, Any]:
     return call if inputs == call.inputs else call_for(call.op, inputs, call.warn_only), (*named.values(),)
 
 
-def _seed(like: torch.Tensor) -> torch.Tensor:
-    """Draw a (seed, offset). The seed is new each time, as nearby offsets give similar masks."""
-    return torch.randint(2**62, (2,), dtype=torch.int64, device=like.device)
+def _seed(on_host: bool, like: torch.Tensor) -> torch.Tensor:
+    """Draw a (seed, offset), or one number. The seed is new each time, as nearby offsets give similar masks."""
+    if not on_host:
+        return torch.randint(2**62, (2,), dtype=torch.int64, device=like.device)
+    if like.is_cuda and not is_compiling() and torch.cuda.is_current_stream_capturing():
+        raise NotSupportedError("apply: every replay would have the same masks; give a DropoutState as seed")
+    return torch.randint(2**62, (), dtype=torch.int64, device="cpu")
 
 
 # `torch.compile` traces what follows, down to `_prepare`, whose result it takes as a constant.
@@ -135,15 +144,17 @@ def _dispatched(op: Any, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> A
     labels = [f"input {place}" for place in range(len(inputs))] + list(keywords)
     forms = tuple([_form(type(op).__name__, labels[place], value) for place, value in enumerate(arguments)])
     options = tuple([(name, _constant(getattr(op, name))) for name in _option_names(type(op))])
-    text, places, draws_seed, updated = _prepare(type(op), options, flags.get("determinism"), forms, tuple(keywords))
+    text, places, draws_seed, seeds_on_host, updated = _prepare(
+        type(op), options, flags.get("determinism"), forms, tuple(keywords)
+    )
     if draws_seed:
-        return _dispatched(op, inputs, {**keywords, "seed": _seed(arguments[places[0]])})
+        return _dispatched(op, inputs, {**keywords, "seed": _seed(seeds_on_host, arguments[places[0]])})
     flat = encoding.flatten([str(forms[place]) for place in places], [arguments[place] for place in places])
     results = _apply(text, *flat)
-    count = len(results) - len(updated)
-    for place, new in zip(updated, results[count:], strict=True):
-        arguments[place].detach().copy_(new)
     kind = outputs_of(op)
+    count = 1 if kind is None else len(kind._fields)
+    for position, place in enumerate(updated):
+        arguments[place].detach().copy_(results[count + position])
     return results[0] if kind is None else kind(*[custom_ops.present(result) for result in results[:count]])
 
 
@@ -173,15 +184,14 @@ def _option_names(kind: Any) -> tuple[str, ...]:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _prepare(*description: Any) -> tuple[str, tuple[int, ...], bool, tuple[int, ...]]:
+def _prepare(*description: Any) -> _Prepared:
     return _prepared(*description)
 
 
 @functools.lru_cache(maxsize=1024)
 def _prepared(
     kind: Any, options: Any, determinism: _Determinism, forms: tuple[str | None, ...], keywords: tuple[str, ...]
-) -> tuple[str, tuple[int, ...], bool, tuple[int, ...]]:
-    """Give the call's text, its values' places among the arguments, whether it lacks a seed, and the updated places."""
+) -> _Prepared:
     op, warn_only = _following(kind(**dict(options)), determinism)
     contract, places = contract_of(op), _parse(op, forms, keywords)
     for name, place in places.items():
@@ -189,7 +199,7 @@ def _prepared(
             raise BadParamError(f"{contract.title}: {name} is a {forms[place]}, but must be a tensor")
     text = encoding.describe(op, tuple((name, str(forms[place])) for name, place in places.items()), warn_only, True)
     updated = tuple(places[name] for name in contract.updates if name in places)
-    return text, tuple(places.values()), contract.seeded and "seed" not in places, updated
+    return text, tuple(places.values()), contract.seeded and "seed" not in places, traits_of(op).seeds_on_host, updated
 
 
 def _composite(*encoded: Any) -> list[Any]:

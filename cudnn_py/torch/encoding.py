@@ -19,10 +19,11 @@ from cudnn_py.ops.base.operation import Operation
 from cudnn_py.torch.call import Call, Values, call_for
 
 TENSOR, NUMBER, LIST, TABLE = FORMS = "tensor", "number", "list", "table"
+TENSOR_TYPES = (torch.Tensor, torch.fx.Proxy)
 
 
 def form_of(name: str, value: Any) -> str:
-    if isinstance(value, torch.Tensor):
+    if isinstance(value, TENSOR_TYPES):
         return TENSOR
     if isinstance(value, (tuple, list)):
         return TABLE if len(value) and isinstance(value[0], (tuple, list)) else LIST

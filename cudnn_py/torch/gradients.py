@@ -25,6 +25,13 @@ def _keep(ctx: Any, call: Call, values: Values, outputs: Values, saved: Values) 
     ctx.save_for_backward(*call.to_keep((*values, *outputs, *saved)))
 
 
+def _offer_output(ctx: Any, y: Any) -> None:
+    """Keep y for backward, without forbidding a change in place. `ctx.counter` shares y's version but no memory."""
+    ctx.save_for_backward(*ctx.to_save, y.data)
+    ctx.counter = y.detach()
+    ctx.counter.data, ctx.version = y.new_empty(0), torch_internals.version_of(y)
+
+
 def _expect_missing_gradients(ctx: Any, call: Call, outputs: Values, others: Values = ()) -> None:
     """Autograd would otherwise fill a tensor with zeros for each result that is not used."""
     constant = [y for name, y in zip(call.outputs, outputs, strict=True) if name in call.traits.constant_outputs]
@@ -41,9 +48,16 @@ def _backward(ctx: Any, dy: Any, *more: Any) -> Any:
         if not (given := [other for other in more if other is not None]):
             return (None,) * len(ctx.needs_input_grad)
         dy = given[0].new_zeros(ctx.shape)
+    if not torch.compiler.is_compiling() and torch_internals.is_batched_by_autograd(dy):
+        raise NotSupportedError(f"{call.title}: is_grads_batched and vectorize are not supported; use torch.func")
     if not needs:
         return arrange((dy, None))
-    known = call.restore((*ctx.saved_tensors, *ctx.non_tensors, dy, None))
+    kept = ctx.saved_tensors
+    if call.traits.reuses_outputs and not call.is_padded:
+        known = [*call.restore((*kept[:-1], *ctx.non_tensors, dy, None))]
+        known[len(call.names)] = kept[-1] if torch_internals.version_of(ctx.counter) == ctx.version else None
+    else:
+        known = call.restore((*kept, *ctx.non_tensors, dy, None))
     if (
         not (call.is_padded or torch.is_grad_enabled() or torch.compiler.is_compiling())
         and type(dy) in PLAIN
@@ -65,6 +79,8 @@ class CudnnEager(torch.autograd.Function):
         output, saved = call.forward(values)
         if not call.has_several_outputs:
             _keep(ctx, call, values, (output,), saved)
+            if call.traits.reuses_outputs:
+                _offer_output(ctx, output)
             return output
         _keep(ctx, call, values, output, saved)
         _expect_missing_gradients(ctx, call, output)

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from cudnn_py.arrays import torch_internals
+
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
@@ -23,4 +25,8 @@ def is_channels_last(tensor: Any) -> bool:
 
 
 def in_format(tensor: Any, channels_last: bool) -> Any:
-    return tensor.contiguous(memory_format=_CHANNELS_LAST[tensor.dim()]) if channels_last else tensor.contiguous()
+    if not channels_last:
+        return tensor.contiguous()
+    if torch_internals.is_transformed():  # `vmap` takes no memory format
+        return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
+    return tensor.contiguous(memory_format=_CHANNELS_LAST[tensor.dim()])

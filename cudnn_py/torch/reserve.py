@@ -34,7 +34,8 @@ def is_opaque(saved: Any) -> bool:
 
 def padded_size(call: Call, specs: dict[str, Any]) -> Any:
     bound = call.traits.reserve_bound(call.contract.as_inputs(specs)) if call.traits.reserve_bound else 0
-    return bound + 2 * MAX_ROUTES  # a plan rounds up, then adds its route's position
+    # A plan rounds up, then adds its route's position. A whole multiple keeps stacked reserves aligned.
+    return (bound // MAX_ROUTES + 3) * MAX_ROUTES
 
 
 def padding_of(call: Call, values: Values) -> Padding | None:

@@ -88,6 +88,8 @@ def main():
     with jax.set_mesh(mesh):
         by_hand = jax.shard_map(our_norm, in_specs=(P("data"), P()), out_specs=P("data"))
         check(by_hand, norm, rows, (2, 6, 8), place(mesh, rows, P("data"), P()))
+        mapped = (jax.vmap(own, (0, None)) for own in (our_norm, norm))
+        check(*mapped, rows, (12, 8), place(mesh, rows, P("data"), P()))
         [ones] = place(mesh, [np.ones((2, 64), "float32")], P("data"))
         first, second = np.asarray(ours.apply(dnn.Dropout(), ones, seed=jax.random.key(0)))
         assert (first != second).any(), "the devices dropped the same elements"

@@ -57,6 +57,7 @@ def twice(function):
         (lambda x, c: ours.apply(dnn.BatchNorm(), x, c, c, c, c), [X, C], dnn.BadParamError, 'update="return"'),
         (lambda x: ours.apply(dnn.Dropout(), x), [X], dnn.BadParamError, "needs a key"),
         (lambda x: ours.apply(dnn.Softmax(), x, layouts={"x": (0, 0)}), [X], dnn.BadParamError, "each axis"),
+        (lambda x: ours.apply(dnn.Dropout(), x, seed=x.argmax()), [X], dnn.BadParamError, "one JAX key"),
         (lambda x: ours.apply(jnp.sin, x), [X], TypeError, "one of cudnn_py's operations"),
         (lambda x: dnn.Softmax()(x), [X], dnn.BadParamError, r"cudnn_py\.jax\.apply"),
         (twice(lambda x: ours.apply(dnn.Softmax(), x)), [X], dnn.NotSupportedError, "no second derivatives"),
@@ -78,6 +79,15 @@ def twice(function):
 def test_refusals_come_while_tracing(function, shapes, kind, message):
     with pytest.raises(kind, match=message):
         jax.eval_shape(function, *shapes)
+
+
+def test_an_empty_mapped_axis_and_a_traced_scale():
+    assert jax.eval_shape(jax.vmap(lambda x: ours.apply(dnn.LayerNorm(), x)), S((0, 4, 8), "float32")).shape == (
+        0,
+        4,
+        8,
+    )
+    assert jax.eval_shape(lambda q, c: ours.dot_product_attention(q, q, q, scale=c[0]), Q, C).dtype == Q.dtype
 
 
 def test_nothing_falls_back_to_the_cpu():

@@ -26,7 +26,7 @@ def llama(x, scale):
 
 
 @block("BatchNorm BatchNorm+residual+relu", IMAGES, IMAGES, *NORM, *NORM)
-def a_residual_block_in_place(x, other, *norms):
+def a_residual_block_at_changing_sizes(x, other, *norms):
     y = F.batch_norm(x, *norms[:4], True)
     y += F.batch_norm(other, *norms[4:], True)
     return F.relu(y, inplace=True)
@@ -118,7 +118,7 @@ def a_sum_that_others_can_see(x, other, scale):
 
 
 @block("AddRMSNorm+residual", ROWS, ROWS, SCALE)
-def a_sum_and_llamas_norm(x, other, scale):
+def llamas_norm_of_a_sum_at_changing_sizes(x, other, scale):
     total = x + other
     return llama(total, scale) + total
 
@@ -153,13 +153,23 @@ def almost_norms(x):
 def a_norm_whose_input_changes_afterwards(x, scale):
     x = x * 2
     y = llama(x, scale)
-    x.add_(1)
+    F.leaky_relu(x, 0.5, True)
     return y + x
 
 
 @block("ScaledDotProductAttention", HEADS, HEADS, HEADS)
-def attention(q, k, v):
+def attention_at_changing_sizes(q, k, v):
     return F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=0.2)
+
+
+@block("", HEADS, HEADS, HEADS)
+def attention_at_fixed_sizes(q, k, v):
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+@block("Pooling", T(2, 8, 6, 6, order=LAST), of=torch.float16)
+def max_pooling_before_a_relu_in_place(x):
+    return F.max_pool2d(x, 2).relu_()
 
 
 @block("LayerNorm", ROWS, SCALE)
@@ -178,7 +188,7 @@ def compiled(function, **keywords):
         for part in module.modules():
             for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
                 if node.target is apply:
-                    op = getattr(part, node.args[0].target)
+                    op = getattr(part, (node.args[0].args or node.args)[0].target)
                     fusions = ["residual" in node.kwargs and "residual", getattr(op, "activation", None)]
                     names.append("+".join(filter(None, [type(op).__name__, *fusions])))
         return run

@@ -62,14 +62,18 @@ def check(case, inputs, output, grads):
 
 
 @pytest.mark.parametrize("path", ["eager", "dispatcher", "a mode in backward alone", "compiled", "checkpointed"])
-def test_output_and_gradients(case, path):
+def test_output_and_gradients(case, path, monkeypatch):
     def function(op, **inputs):
         if path == "checkpointed":  # which would update the running statistics twice
             inputs |= {name: inputs[name].clone() for name in op._updates}
         return ours.apply(op, **inputs)
 
     inputs, dys, calls = inputs_of(case), dys_of(case), Calls()
-    if path == "compiled":
+    if path == "eager":
+        monkeypatch.setattr(ours.dispatch, "_apply", None)
+        monkeypatch.setattr(ours.custom_ops, "backward", None)
+        found = step(case, function, inputs, dys)
+    elif path == "compiled":
         torch.compiler.reset()
         found = step(case, torch.compile(function, backend="aot_eager", fullgraph=True), inputs, dys)
     elif path == "checkpointed":
@@ -83,9 +87,9 @@ def test_output_and_gradients(case, path):
             found = step(case, lambda op, **inputs: output, inputs, dys)
         assert calls.names == ["backward"]
     else:
-        with calls if path == "dispatcher" else contextlib.nullcontext():
+        with calls:
             found = step(case, function, inputs, dys)
-        assert calls.names == (["forward", "backward"] if path == "dispatcher" else [])
+        assert calls.names == ["forward", "backward"]
     check(case, inputs, *found)
 
 
@@ -272,6 +276,21 @@ def test_dropout_draws_its_seed_and_repeats_it_in_backward():
         assert torch.equal(ours.apply(op, x), first)
     assert not torch.equal(*torch.vmap(lambda x: ours.apply(op, x), randomness="different")(x.expand(2, -1, -1)))
     assert torch.equal(*torch.vmap(lambda x: ours.apply(op, x), randomness="same")(x.expand(2, -1, -1)))
+
+
+@pytest.mark.parametrize("through", [contextlib.nullcontext, Calls])
+def test_a_recurrent_networks_dropout_draws_its_seed_on_the_host(through):
+    op = dnn.RNN(cell="tanh", input_size=8, hidden_size=8, num_layers=2, dropout=0.5)
+    x = torch.ones(5, 4, 8, device="cuda", dtype=torch.float64, requires_grad=True)
+    weights = torch.linspace(-0.3, 0.3, 2 * 2 * 72, device="cuda", dtype=torch.float64).sin()
+
+    def seeded(x, seed=0):
+        torch.manual_seed(seed)
+        return ours.apply(op, x, weights).y
+
+    with through():
+        assert not torch.equal(seeded(x), seeded(x, 1))
+        assert torch.autograd.gradcheck(seeded, x, fast_mode=True, nondet_tol=1e-12)
 
 
 def test_a_dropout_state_serves_eager_calls_only():

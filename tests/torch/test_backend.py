@@ -18,10 +18,30 @@ def test_what_is_replaced(name, monkeypatch):
     """PyTorch's results on the CPU are laid out as on a GPU, unlike those on the meta device."""
     monkeypatch.setattr(ours.backend.rules, "DEVICES", ("cpu",))
     case, expected = BLOCKS[name]
-    function, names = compiled(case.function, dynamic="llama" in name or "block" in name)
-    with pytest.raises(dnn.NotSupportedError, match="on the CPU") if expected else contextlib.nullcontext():
+    function, names = compiled(case.function, dynamic="changing" in name)
+    refusal = pytest.raises(dnn.NotSupportedError, match="on the CPU") if expected else contextlib.nullcontext()
+    with torch.enable_grad(), refusal:  # which may come inside the graph's own `no_grad`
         function(*case.make("cpu")[0])
     assert names == expected
+
+
+def returned(total, y):
+    return total, y
+
+
+def hooked(total, y):
+    total.register_hook(torch.neg)
+    return y + total
+
+
+@pytest.mark.parametrize(("then", "needs"), [(returned, True), (hooked, True), (torch.add, False)])
+def test_a_sum_whose_gradient_could_tell_is_not_fused(then, needs):
+    def function(x, scale):
+        return then(total := x + x.sin(), functional.layer_norm(total, (8,), scale))
+
+    run, names = compiled(function, fullgraph=False)
+    run(meta(4, 8, requires_grad=needs), meta(8, requires_grad=True))
+    assert names == ["LayerNorm"]
 
 
 def results(function, args):
@@ -37,7 +57,7 @@ def results(function, args):
 def test_values_and_gradients(name):
     """Where a ReLU's input is near 0, rounding decides a gradient. So PyTorch's own error is allowed too."""
     case, expected = BLOCKS[name]
-    function, names = compiled(case.function)
+    function, names = compiled(case.function, dynamic="changing" in name)
     found, eager = (results(side, case.make("cuda")[0]) for side in (function, case.function))
     assert names == expected and layout(found[0]) == layout(eager[0])
     exact = results(case.function, case.make("cpu", torch.float64)[0])
@@ -66,7 +86,7 @@ def test_the_log_says_what_was_replaced_and_why_the_rest_was_not(caplog):
 
 
 def test_a_model_on_the_cpu_is_left_alone():
-    case, _ = BLOCKS["a_sum_and_llamas_norm"]
+    case, _ = BLOCKS["a_sum_and_its_layer_norm"]
     function, names = compiled(case.function)
     assert torch.equal(function(*case.make("cpu")[0]), case.function(*case.make("cpu")[0])) and not names
 

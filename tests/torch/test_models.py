@@ -66,10 +66,10 @@ def llama():
 MODELS = {
     resnet: {"BatchNorm", "BatchNorm+relu", "BatchNorm+residual+relu"},
     convnext: {"Convolution", "LayerNorm"},
-    vit: {"LayerNorm", "ScaledDotProductAttention"},
+    vit: {"LayerNorm"},
     UNet: {"Convolution"},
-    bert: {"LayerNorm", "ScaledDotProductAttention"},
-    llama: {"RMSNorm", "ScaledDotProductAttention"},
+    bert: {"LayerNorm"},
+    llama: {"RMSNorm"},
 }
 """Each with some of the calls that must replace PyTorch's."""
 
@@ -130,6 +130,7 @@ def test_the_backend_keeps_outputs_and_gradients(make, lengths):
             wanted = step(exact, exact, inputs_for(make, size, torch.float64))
         assert_as_accurate(step(mine, run, inputs, autocast), step(stock, stock, inputs, autocast), wanted)
     assert set(names) >= MODELS[make]
+    assert ("ScaledDotProductAttention" in names) == (make in (vit, bert, llama) and not autocast)
 
 
 @pytest.mark.parametrize(

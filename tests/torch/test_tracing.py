@@ -3,6 +3,7 @@
 import inspect
 import itertools
 
+import numpy as np
 import pytest
 
 import cudnn_py as dnn
@@ -209,6 +210,23 @@ def test_running_statistics_may_change_before_backward():
     y.sum().backward()
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_sizes_in_tensors_and_the_older_tracers():
+    def function(x):
+        return ours.layer_norm(ours.avg_pool2d(x, x.size()[2:]).flatten(1), x.shape[1:2])
+
+    x = meta(2, 3, 4, 4)
+    assert torch.jit.trace(function, x, check_trace=False)(x).shape == (2, 3)
+    assert torch.fx.symbolic_trace(lambda x: ours.softmax(ours.layer_norm(x, [4]), 1))(x).shape == x.shape
+    assert ours.max_pool2d(x, (torch.tensor(2), np.int64(1)), torch.tensor(2)).shape == (2, 3, 2, 2)
+    assert ours.ctc_loss(meta(5, 4), torch.tensor([1, 2]), np.int64(5), np.int64(2)).shape == ()
+
+
+def test_vmap_keeps_channels_last():
+    x, weight = meta(5, 2, 6, 6, 3).movedim(-1, 2), meta(4, 3, 3, 3)
+    assert torch.vmap(lambda x: ours.max_pool2d(ours.conv2d(x, weight), 2))(x).stride(2) == 1
+
+
 def test_other_derivatives_raise():
     x = meta(4, 3, requires_grad=True)
     (dx,) = torch.autograd.grad(ours.layer_norm(x, [3]), x, meta(4, 3), create_graph=True)
@@ -216,6 +234,8 @@ def test_other_derivatives_raise():
         (dx + x).sum().backward()
     with torch.autograd.forward_ad.dual_level(), pytest.raises(dnn.NotSupportedError, match="no forward-mode"):
         ours.softmax(torch.autograd.forward_ad.make_dual(meta(3), meta(3)), 0)
+    with pytest.raises(dnn.NotSupportedError, match="is_grads_batched"):
+        torch.autograd.grad(ours.softmax(x, 0), x, meta(2, 4, 3), is_grads_batched=True)
     with pytest.raises(dnn.NotSupportedError, match="running_mean requires a gradient"):
         ours.batch_norm(x, meta(3, requires_grad=True), meta(3)).sum().backward()
 

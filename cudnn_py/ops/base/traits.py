@@ -34,6 +34,8 @@ class Traits(NamedTuple):
 
     needs_outputs: tuple[str, ...] = ()
     """The outputs to give to backward. The others may be dropped or overwritten."""
+    reuses_outputs: bool = False
+    """Whether backward is faster with the output, which it otherwise computes again, in a larger workspace."""
     substitutes: Mapping[str, str] = {}
     """For each input whose values backward never reads, what to pass instead: an output, a saved array or "dy"."""
     equal_grads: Mapping[str, str] = {}
@@ -42,6 +44,8 @@ class Traits(NamedTuple):
     """The outputs that no gradient flows through."""
     factors: tuple[str, ...] = ()
     """Two inputs, if the output is linear in each, plus the others. Higher derivatives are then more such calls."""
+    seeds_on_host: bool = False
+    """Whether `seed` cannot be a (seed, offset) on the device."""
     splits: Callable[[Any], Sequence[Split]] = lambda inputs: ()
     """Lists the ways to cut a call, best first."""
     flops: Callable[[Any, Collection[str] | None], Any] = lambda inputs, needs: 0

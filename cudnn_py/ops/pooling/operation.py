@@ -131,6 +131,7 @@ class Pooling(Unary):
     @property
     def _traits(self) -> Traits:
         return Traits(
+            reuses_outputs=self.mode == "max",
             splits=lambda inputs: along(["x"], (0, 1)),
             reserve_bound=lambda inputs: self._specs(inputs, False).output.size,
         )

@@ -216,7 +216,7 @@ class RNN(Operation):
     def _traits(self) -> Traits:
         batch = 0 if self.batch_first else 1
         split = Split({"x": batch, "h_0": 1, "c_0": 1, "lengths": 0}, (batch, 1, 1))
-        return Traits(needs_outputs=("y",), splits=lambda inputs: [split], flops=self._flops)
+        return Traits(needs_outputs=("y",), seeds_on_host=True, splits=lambda inputs: [split], flops=self._flops)
 
     def _flops(self, inputs: RNNInputs, needs: Collection[str] | None) -> Any:
         """Backward always passes the gradient back through the steps."""

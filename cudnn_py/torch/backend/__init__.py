@@ -17,8 +17,10 @@ from torch import fx
 
 from cudnn_py import _checks
 from cudnn_py.errors import BadParamError, CudnnError
+from cudnn_py.ops.convolution.operation import Convolution
 from cudnn_py.torch.backend import nodes, patterns, rules, safety
 from cudnn_py.torch.backend.patterns import Match
+from cudnn_py.torch.convolution import following_flags
 from cudnn_py.torch.dispatch import apply
 
 NAME = "cudnn_py"
@@ -74,7 +76,10 @@ def _replace(module: fx.GraphModule, match: Match) -> None:
     with graph.inserting_before(last := match.nodes[-1]):
         setattr(module, attribute := f"cudnn_py_{last.name}", match.op)
         inputs = {name: given.prepare(graph) for name, given in match.inputs.items()}
-        call = graph.call_function(apply, (graph.create_node("get_attr", attribute),), inputs)
+        op = graph.create_node("get_attr", attribute)
+        if isinstance(match.op, Convolution):  # Dynamo does not guard on cuDNN's flags
+            op = graph.call_function(following_flags, (op,))
+        call = graph.call_function(apply, (op,), inputs)
         results = [call]
         if len(match.results) > 1:
             results = [graph.call_function(operator.getitem, (call, place)) for place in range(len(match.results))]

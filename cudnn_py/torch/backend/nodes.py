@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -103,7 +104,8 @@ def written_by(node: fx.Node) -> list[Any]:
     name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
     if node.op not in ("call_function", "call_method"):
         return []
-    is_flagged = node.kwargs.get("inplace") is True or (name in ("relu", "silu") and node.args[1:] == (True,))
+    names = inspect.signature(node.target).parameters if inspect.isfunction(node.target) else ()
+    is_flagged = (dict(zip(names, node.args, strict=False)) | dict(node.kwargs)).get("inplace") is True
     is_in_place = is_flagged or node.target in _WRITERS or name.partition(".")[0].endswith("_")
     found: list[Any] = []
     fx.map_arg((node.args[:1] if is_in_place else (), node.kwargs.get("out")), found.append)

@@ -14,7 +14,7 @@ from cudnn_py.arrays.spec import TensorSpec, image_order, is_dense, packed
 from cudnn_py.ops.batch_norm.operation import BatchNorm
 from cudnn_py.ops.convolution.operation import Convolution
 from cudnn_py.ops.norms.adding import AddLayerNorm, AddRMSNorm
-from cudnn_py.ops.norms.operation import GroupNorm, LayerNorm, RMSNorm
+from cudnn_py.ops.norms.operation import LayerNorm, RMSNorm
 from cudnn_py.ops.scaled_dot_product_attention.operation import ScaledDotProductAttention
 from cudnn_py.torch import attention, convolution, norms, pooling
 from cudnn_py.torch.arguments import per_axis
@@ -115,7 +115,7 @@ def _batch_norm(node: fx.Node) -> Iterator[Match]:
 def _convolution(node: fx.Node) -> Iterator[Match]:
     given, y = _arguments(node, convolution.conv2d), value_of(node)
     options = {name: per_axis(constant(given[name])) for name in ("stride", "padding", "dilation", "groups")}
-    op = Convolution(**options, autotune=torch.backends.cudnn.benchmark)
+    op = convolution.following_flags(Convolution(**options))
     inputs = _inputs(y.dtype, x=given["input"], weight=given["weight"], bias=given["bias"])
     if value_of(given["input"]).dim() != value_of(given["weight"]).dim():
         raise NoMatchError("the input has no batch axis")
@@ -141,12 +141,11 @@ def _with_sum(match: Match) -> Iterator[Match]:
 def _norm(node: fx.Node) -> Iterator[Match]:
     name, dtype = str(name_of(node)), value_of(node).dtype
     given = _arguments(node, getattr(norms, name))
-    kind = {"layer_norm": LayerNorm, "rms_norm": RMSNorm, "group_norm": GroupNorm}[name]
-    op = kind(**{key: constant(given[key]) for key in ("normalized_shape", "num_groups", "eps") if key in given})
+    kind = LayerNorm if name == "layer_norm" else RMSNorm
+    op = kind(normalized_shape=constant(given["normalized_shape"]), eps=constant(given["eps"]))
     inputs = _inputs(dtype if dtype == torch.float32 else None, scale=given["weight"], bias=given.get("bias"))
     inputs["x"] = _inputs(dtype, x=given["input"])["x"]._replace(channels_last=False)
-    match = Match(name, op, inputs, [node], [node])
-    return iter([match]) if kind is GroupNorm else _with_sum(match)
+    return _with_sum(Match(name, op, inputs, [node], [node]))
 
 
 def _written_out_norm(node: fx.Node) -> Iterator[Match]:
@@ -161,8 +160,8 @@ def _attention(node: fx.Node) -> Iterator[Match]:
     causal, scale, dropout = (constant(given[name]) for name in ("is_causal", "scale", "dropout_p"))
     op = ScaledDotProductAttention(causal=causal, scale=scale, dropout=dropout)
     inputs, mask = _inputs(dtype, q=given["query"], k=given["key"], v=given["value"]), given["attn_mask"]
-    is_boolean = value_of(mask) is not None and value_of(mask).dtype == torch.bool
-    inputs |= _inputs(mask=mask) if is_boolean else _inputs(dtype, bias=mask)
+    kind = getattr(value_of(mask), "dtype", None)
+    inputs |= _inputs(mask=mask) if kind == torch.bool else _inputs(None if kind == torch.float32 else dtype, bias=mask)
     yield Match("scaled_dot_product_attention", op, inputs, [node], [node])
 
 
@@ -179,7 +178,7 @@ def _max_pool(node: fx.Node) -> Iterator[Match]:
 _FINDERS: dict[str, Callable[[fx.Node], Iterator[Match]]] = {
     "batch_norm": _batch_norm,
     **dict.fromkeys(("conv1d", "conv2d", "conv3d"), _convolution),
-    **dict.fromkeys(("layer_norm", "rms_norm", "group_norm"), _norm),
+    **dict.fromkeys(("layer_norm", "rms_norm"), _norm),
     **dict.fromkeys(("rsqrt", "sqrt"), _written_out_norm),
     "scaled_dot_product_attention": _attention,
     "max_pool2d": _max_pool,

@@ -11,6 +11,7 @@ import torch
 from cudnn_py.arrays.spec import TensorSpec, same_layout
 from cudnn_py.errors import CudnnError
 from cudnn_py.ops.base.contract import contract_of, traits_of
+from cudnn_py.ops.batch_norm.operation import BatchNorm
 from cudnn_py.ops.common.layouts import channel_order
 from cudnn_py.ops.convolution.operation import Convolution
 from cudnn_py.ops.norms.operation import TrailingNorm
@@ -35,7 +36,7 @@ def why_leave(match: Match, min_elements: int) -> str | None:
         return "the tensors are on several devices"
     if y.dtype not in (torch.float32, torch.float16, torch.bfloat16):
         return f"cuDNN has no fast kernels for {y.dtype}"
-    if reason := _why_slower(match, spec_of(y)):
+    if reason := _why_slower(match, y):
         return reason
     if spec_of(y).size < min_elements and not match.is_written_out:  # whose many launches cost more than ours
         return f"the result has fewer than {min_elements:,} elements"
@@ -45,18 +46,25 @@ def why_leave(match: Match, min_elements: int) -> str | None:
         return str(error)
 
 
-def _why_slower(match: Match, y: TensorSpec) -> str | None:
-    op, is_half = match.op, y.dtype.itemsize == 2
-    is_last = y.ndim > 2 and channel_order(y)[-1] == 1
+def _why_slower(match: Match, y: Any) -> str | None:
+    op, spec, is_half = match.op, spec_of(y), y.dtype.itemsize == 2
+    is_last = spec.ndim == 2 or channel_order(spec)[-1] == 1
     if isinstance(op, Convolution):
         if len(match.inputs) == 2 and not op.activation:
             return "PyTorch runs the same kernels"
-        if not (is_half and is_last and op.groups == 1):
-            return "fusing gains only in half types, with channels last and one group"
-    if isinstance(op, Pooling) and not (is_half and is_last):
-        return "it gains only in half types, with channels last"
-    if isinstance(op, ScaledDotProductAttention) and not is_half:
-        return "cuDNN fuses attention only in half types"
+        if op.groups > 1 or not (is_half or (is_last and op.allow_tf32)):
+            return "fusing gains only with one group, in a half type or in TF32 with channels last"
+    if isinstance(op, BatchNorm) and op.training and not is_last and y.dtype != torch.bfloat16:
+        return "with channels first, training gains only in bfloat16"
+    if isinstance(op, Pooling) and not (y.dtype == torch.float16 and is_last and y.requires_grad):
+        return "it gains only in training, in float16 with channels last"
+    if isinstance(op, ScaledDotProductAttention):
+        if not is_half:
+            return "cuDNN fuses attention only in half types"
+        if y.is_cuda and torch.cuda.get_device_capability(y.device)[0] not in (9, 10):
+            return "on this GPU, PyTorch's own kernels need no planning"
+        if all(isinstance(size, int) for name in "qk" for size in value_of(match.inputs[name].node).shape):
+            return "at fixed sizes, PyTorch runs the same kernels"
     return None
 
 

@@ -9,6 +9,7 @@ from torch import fx
 
 from cudnn_py.torch.backend.nodes import storages, value_of, written_by
 from cudnn_py.torch.backend.patterns import Match
+from cudnn_py.torch.convolution import following_flags
 from cudnn_py.torch.dispatch import apply
 from cudnn_py.torch.layouts import in_format
 
@@ -30,9 +31,33 @@ def why_unsafe(match: Match) -> str | None:
             touched |= storages([node, *node.all_input_nodes])
         elif _changes_state(node) or touched & storages(node.all_input_nodes):
             return "a node between its steps uses their tensors, or changes a mode"
-    if match.is_written_out and value_of(match.results[0]).requires_grad:
-        # Backward reads these, where the model's own steps may have kept a float32 copy.
-        kept = storages([*match.results[1:], *(given.node for given in match.inputs.values())])
+    return _why_gradients_differ(match) if value_of(match.results[0]).requires_grad else None
+
+
+def _why_gradients_differ(match: Match) -> str | None:
+    [output] = match.nodes[0].graph.find_nodes(op="output")
+    returned = storages(output.all_input_nodes)
+    for total in match.results[1:]:
+        # The sum becomes a sibling of its norm, so the norm's share of the gradient no longer passes through it.
+        is_watched = any(
+            "hook" in str(user.target) or user.target == "retain_grad"
+            for node in _from(total)
+            if storages([node]) & storages([total])
+            for user in node.users
+        )
+        if (
+            is_watched
+            or storages([total]) & returned
+            or not value_of(total).requires_grad
+            or not match.results[0].users
+        ):
+            return "the gradient of the sum may be read, or is not that of its norm"
+    if match.is_written_out:
+        # Backward reads this, where the model's own steps may have kept a float32 copy.
+        kept = storages([match.results[1] if len(match.results) > 1 else match.inputs["x"].node])
+        if kept & returned and value_of(match.inputs["x"].node).dtype.itemsize < 4:
+            return "its input leaves the graph, and may be changed in place there"
+        kept |= storages([match.inputs["scale"].node] if "scale" in match.inputs else [])
         if any(kept & storages(written_by(node)) for node in _from(match.nodes[-1].next)):
             return "its input is changed in place afterwards"
     return None
@@ -54,5 +79,5 @@ def _is_private(target: fx.Node, writer: fx.Node) -> bool:
 
 def _changes_state(node: fx.Node) -> bool:
     """A call that gives no value may switch autocast, gradients or the stream."""
-    is_ours = node.target in (apply, in_format, "to")
+    is_ours = node.target in (apply, following_flags, in_format, "to")
     return node.op in ("call_function", "call_method") and not is_ours and node.meta.get("example_value") is None
