@@ -79,10 +79,7 @@ def _on_all_parts(call: Call, arrays: Arrays) -> dict[str, Any]:
 
 
 def _on_one_part(call: Call, arrays: Arrays) -> dict[str, Any]:
-    """Within `shard_map`, all inputs first vary alike, so that JAX sums the gradients of those that did not."""
-    varying = {name: jax.typeof(array).mat.varying for name, array in arrays.items()}
-    every = frozenset().union(*varying.values())
-    arrays = {name: jax.lax.pcast(x, (*every - varying[name],), to="varying") for name, x in arrays.items()}
+    arrays = sharding.varying_alike(arrays)
     is_planned = jax.default_backend() == "gpu" and not _is_split_later(call, arrays)
     results = _differentiable(call._replace(is_planned=is_planned), arrays)
     constant = {f"y.{field}" for field in traits_of(call.op).constant_outputs}

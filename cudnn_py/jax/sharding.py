@@ -11,6 +11,7 @@ from jax.experimental.custom_partitioning import ArrayMapping, CompoundFactor, S
 from jax.sharding import NamedSharding
 
 from cudnn_py.jax.call import Arrays, AxisOf, Call
+from cudnn_py.ops.base.contract import contract_of
 
 Run = Callable[[Call, Arrays], dict[str, Any]]
 _Chosen = list[tuple[AxisOf, tuple[str, ...]]]
@@ -37,6 +38,13 @@ def _partitions(chosen: _Chosen, arrays: Arrays) -> dict[str, Any]:
     return {name: jax.P(*map(found[name].get, range(len(array.shape)))) for name, array in arrays.items()}
 
 
+def varying_alike(arrays: Arrays) -> dict[str, Any]:
+    """Within `shard_map`, let all vary over the same axes. JAX then sums the gradients of those that did not."""
+    varying = {name: jax.typeof(array).mat.varying for name, array in arrays.items()}
+    every = frozenset().union(*varying.values())
+    return {name: jax.lax.pcast(x, (*every - varying[name],), to="varying") for name, x in arrays.items()}
+
+
 def by_types(run: Run, call: Call, arrays: Arrays, mesh: Any) -> dict[str, Any]:
     """For a mesh with explicit axes, on which each array's type tells its sharding. `run` may be differentiated."""
     chosen = _choose(call.splits(arrays), {name: jax.typeof(x) for name, x in arrays.items()}, mesh.shape)
@@ -55,7 +63,11 @@ def by_types(run: Run, call: Call, arrays: Arrays, mesh: Any) -> dict[str, Any]:
     placed = {name: jax.sharding.reshard(x, NamedSharding(mesh, given[name])) for name, x in arrays.items()}
     manual = {*mesh.explicit_axes} if mesh.auto_axes or mesh.manual_axes else set()  # none means all that are free
     mapped = jax.shard_map(on_each, mesh=mesh, in_specs=(given,), out_specs=results, axis_names=manual)
-    return mapped(placed)  # type: ignore[no-any-return]
+    first = jax.typeof(arrays[contract_of(call.op).inputs.inputs[0]])
+    like_the_first = NamedSharding(mesh, first.sharding.spec)  # also where it had to be gathered
+    return {
+        n: jax.sharding.reshard(y, like_the_first) if y.shape == first.shape else y for n, y in mapped(placed).items()
+    }
 
 
 def by_the_compiler(run: Run, call: Call, arrays: Arrays) -> dict[str, Any]:

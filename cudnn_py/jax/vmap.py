@@ -14,7 +14,7 @@ from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
 from cudnn_py.jax.call import RESERVE, Arrays, Call
-from cudnn_py.jax.sharding import Run
+from cudnn_py.jax.sharding import Run, varying_alike
 from cudnn_py.ops.base.contract import contract_of
 
 
@@ -30,12 +30,20 @@ def _batched(values: Any, dims: Any, *, run: Run, call: Call, names: Any, jaxpr:
     given = dict(zip(names, values, strict=True))
     mapped = {name: jnp.moveaxis(given[name], dim, 0) for name, dim in zip(names, dims, strict=True) if dim is not None}
     item, count = dict(zip(names, jaxpr.in_avals, strict=True)), len(next(iter(mapped.values())))
+    if over := next((own for x in mapped.values() if (own := jax.typeof(x).sharding.spec[0])), None):
+        # The mapped axis is sharded explicitly, so each device maps over its own share.
+        each = jax.vmap(lambda own, rest: mappable(run, call, varying_alike(rest | own)), (0, None))
+        mesh = jax.typeof(next(iter(mapped.values()))).sharding.mesh
+        rest, axes = {n: x for n, x in given.items() if n not in mapped}, {*over} if isinstance(over, tuple) else {over}
+        with _all_axes_of_the_mesh():
+            specs = {"in_specs": (jax.P(over), jax.P()), "out_specs": jax.P(over)}
+            results = jax.shard_map(each, mesh=mesh, axis_names=axes, **specs)(mapped, rest)
+        return [*results.values()], [0] * len(results)
     has_reserve = call.is_planned and (RESERVE in given or call.has_opaque_reserve(call.inputs(item)))
     for axis_of in () if has_reserve or not count or contract_of(call.op).seeded else call.splits(item):
         if None not in map(axis_of, (*mapped, *(f"d.{name}" for name in call.needs))):
             joined = {name: _joined(x, axis_of(name), count, name in mapped) for name, x in (given | mapped).items()}
-            with _all_axes_of_the_mesh():
-                results = mappable(run, call, joined)
+            results = mappable(run, call, joined)
             return [_parted(y, axis_of(name), count) for name, y in results.items()], [*map(axis_of, results)]
     results = jax.lax.map(lambda own: mappable(run, call, given | own), mapped)
     return [*results.values()], [0] * len(results)

@@ -90,6 +90,8 @@ def main():
         check(by_hand, norm, rows, (2, 6, 8), place(mesh, rows, P("data"), P()))
         mapped = (jax.vmap(own, (0, None)) for own in (our_norm, norm))
         check(*mapped, rows, (12, 8), place(mesh, rows, P("data"), P()))
+        found = jax.jit(jax.vmap(with_gradients(our_norm), (0, None)))(*place(mesh, rows, P("data"), P()))
+        assert found[1][1].sharding.spec[0] == "data"
         [ones] = place(mesh, [np.ones((2, 64), "float32")], P("data"))
         first, second = np.asarray(ours.apply(dnn.Dropout(), ones, seed=jax.random.key(0)))
         assert (first != second).any(), "the devices dropped the same elements"

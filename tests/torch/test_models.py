@@ -116,7 +116,7 @@ def assert_as_accurate(found, expected, exact):
 @pytest.mark.full_library
 @pytest.mark.parametrize("lengths", ["fixed, under autocast", "changing, in bfloat16"])
 @pytest.mark.parametrize("make", MODELS, ids=lambda make: make.__name__)
-def test_the_backend_keeps_outputs_and_gradients(make, lengths):
+def test_the_backend_keeps_outputs_and_gradients(make, lengths, set_flag):
     torch.manual_seed(0)
     autocast, model = lengths.startswith("fixed"), make().bfloat16()
     dtype = torch.float32 if autocast else torch.bfloat16
@@ -126,8 +126,9 @@ def test_the_backend_keeps_outputs_and_gradients(make, lengths):
     run, names = compiled(mine, fullgraph=False)
     for size in (64,) if autocast else (40, 33, 57, 20, 48) if make in (bert, llama) else (64, 96, 128):
         inputs = inputs_for(make, size, dtype)
-        with torch.backends.cudnn.flags(enabled=False):
-            wanted = step(exact, exact, inputs_for(make, size, torch.float64))
+        set_flag(torch.backends.cudnn, "enabled", False)
+        wanted = step(exact, exact, inputs_for(make, size, torch.float64))
+        set_flag(torch.backends.cudnn, "enabled", True)
         assert_as_accurate(step(mine, run, inputs, autocast), step(stock, stock, inputs, autocast), wanted)
     assert set(names) >= MODELS[make]
     assert ("ScaledDotProductAttention" in names) == (make in (vit, bert, llama) and not autocast)

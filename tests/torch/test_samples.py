@@ -20,7 +20,8 @@ RUNS += [(ATTENTION, "bfloat16"), ("conv2d", "float16"), ("linear", "bfloat16")]
 
 def samples(name, dtype):
     pytest.importorskip("expecttest")
-    from torch.testing._internal.common_methods_invocations import op_db
+    with torch.backends.__allow_nonbracketed_mutation():  # the import would freeze PyTorch's flags for later tests
+        from torch.testing._internal.common_methods_invocations import op_db
 
     torch.manual_seed(0)
     names = (name,) if name.endswith("softmax") else (f"nn.functional.{name}",)
