@@ -210,8 +210,10 @@ def _models(rows: list[Row]) -> Iterator[Target]:
 
 
 def _autograd(rows: list[Row]) -> Iterator[Target]:
-    for row in rows:
-        yield Target(f"host time of {row.label} under autograd / {PYTORCH}", "at most", 1.6, _time_over(PYTORCH, row))
+    for row in _where(rows, "threads", "2"):
+        yield Target(
+            f"host time of {row.case['function']} under autograd / {PYTORCH}", "at most", 1.6, _time_over(PYTORCH, row)
+        )
 
 
 def _backend(rows: list[Row]) -> Iterator[Target]:

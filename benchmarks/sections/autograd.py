@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
 import backends
@@ -21,9 +22,10 @@ _IMAGES, _HEADS, _ROWS, _TYPE = (8, 64, 8, 8), (2, 4, 128, 64), (64, 256), "floa
 def cases() -> Iterator[Case]:
     """A function of `cudnn_py.torch` and `torch.autograd.grad` of all its inputs, in float16, on data so small that the
     GPU keeps up. The median of alternating batches of 200 calls. PyTorch's figure is that of its fastest backend.
+    Autograd runs backward in a thread of its own, unless `set_multithreading_enabled(False)` keeps it in the caller's.
     """
-    for name in ("batch norm", "convolution", "attention", "layer norm"):
-        yield {"function": name}, partial(_measure, name)
+    for threads, name in product((2, 1), ("batch norm", "convolution", "attention", "layer norm")):
+        yield {"function": name, "threads": str(threads)}, partial(_measure, name, threads)
 
 
 def _problem(name: str) -> tuple[Callable[..., Any], list[Any]]:
@@ -48,7 +50,7 @@ def _problem(name: str) -> tuple[Callable[..., Any], list[Any]]:
     return lambda functions, x, scale, bias: functions.layer_norm(x, _ROWS[1:], scale, bias), inputs
 
 
-def _measure(name: str, row: Row) -> None:
+def _measure(name: str, threads: int, row: Row) -> None:
     function, inputs = _problem(name)
     dy, leaves = torch.randn_like(inputs[0]), [x.detach().requires_grad_() for x in inputs]
 
@@ -58,4 +60,6 @@ def _measure(name: str, row: Row) -> None:
     theirs = partial(side, functional)
     makers: dict[str, Any] = {"batch norm": backends.batch_norm, "attention": backends.attention}
     ways = makers[name](theirs) if name in makers else {PYTORCH: theirs}
-    time_host(row, {OURS: partial(side, ours), **ways}, in_float64(partial(function, functional), inputs, dy)[1:])
+    expected = in_float64(partial(function, functional), inputs, dy)[1:]
+    with torch.autograd.set_multithreading_enabled(threads > 1):
+        time_host(row, {OURS: partial(side, ours), **ways}, expected)

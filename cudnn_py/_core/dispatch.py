@@ -11,6 +11,7 @@ from cudnn_py._core.cache import Cache
 from cudnn_py._core.keys import layouts_in, read
 from cudnn_py._core.launch import Launch
 from cudnn_py._core.resizing import Templates
+from cudnn_py.arrays.registry import Reader
 from cudnn_py.errors import CudnnError
 from cudnn_py.runtime.handle import Handle
 
@@ -25,18 +26,23 @@ def dispatch(
     launches: Cache[Any],
     key: Any,
     prepare: Prepare,
-    values: Values,
+    values: Any,
     keywords: Keywords,
     stream: object,
     handle: Handle | None,
+    reader: Reader | None = None,
 ) -> Any:
     """Launch a call, and return its results.
 
     `key` is a new list of what tells this kind of call from the others in `launches`. Errors start with `title`.
+    With a `reader`, the values are all arrays that it reads, and `key` already stands for their roles.
     """
     try:
         try:
-            arrays, addresses, seed, length = read(values, keywords, key)
+            if reader is None:
+                arrays, addresses, seed, length = read(values, keywords, key)
+            else:
+                arrays, length, seed, addresses = [*values], len(key), 0, reader(values, key)
             launch = kept = launches.find(key := tuple(key))
             if launch is None and (templates := launches.find(key[:length])):
                 launch = templates.launch_for(*layouts_in(key[length:], addresses))

@@ -18,7 +18,7 @@ from cudnn_py.errors import BadParamError, NotSupportedError
 from cudnn_py.runtime import cuda
 
 _cached_spec = functools.lru_cache(maxsize=4096)(TensorSpec)
-_PLAIN = frozenset((torch.Tensor, torch.nn.Parameter))
+PLAIN = frozenset((torch.Tensor, torch.nn.Parameter))
 _address, _shape = torch.Tensor.data_ptr, operator.attrgetter("shape")
 
 _MOST_SHAPES, _MOST_LAYOUTS = 2048, 16
@@ -31,7 +31,7 @@ def _describe(tensor: Any) -> tuple[int, TensorSpec, int]:
         raise BadParamError("it is a sparse or nested tensor, but must be a dense one")
     if tensor.is_neg():
         raise BadParamError("its negation is still pending; call .resolve_neg() first")
-    if type(tensor) in _PLAIN:
+    if type(tensor) in PLAIN:
         spec = _cached_spec(tensor.shape, tensor.dtype, tensor.stride())
     else:  # its sizes may be symbolic, which cannot be hashed
         spec = TensorSpec(tensor.shape, tensor.dtype, tensor.stride())
@@ -74,7 +74,7 @@ def _allocator(specs: Sequence[TensorSpec], device: int) -> Allocator:
     return allocate
 
 
-def _read(tensors: Sequence[Any], key: list[Any]) -> list[int]:
+def read_plain(tensors: Sequence[Any], key: list[Any]) -> list[int]:
     """Read plain tensors. For shapes that keep coming back, a guard spares us asking each tensor for the rest."""
     addresses, shapes = [*map(_address, tensors)], (*map(_shape, tensors),)  # sparse and nested tensors raise here
     for guard, layouts in (known := _seen.get(shapes, ())):
@@ -130,11 +130,11 @@ class _Tensors(ArrayType):
     bytes_available = staticmethod(_bytes_available)
 
     def watch(self, arrays: Sequence[Any], written: Sequence[Any]) -> Callable[[], bool] | None:
-        return (_watch if _PLAIN.issuperset(map(type, arrays)) else super().watch)(arrays, written)
+        return (_watch if PLAIN.issuperset(map(type, arrays)) else super().watch)(arrays, written)
 
     def register_reader(self, cls: type) -> None:
-        if cls in _PLAIN:
-            readers[cls] = _read
+        if cls in PLAIN:
+            readers[cls] = read_plain
         else:
             super().register_reader(cls)
 

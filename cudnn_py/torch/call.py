@@ -10,12 +10,18 @@ from typing import Any, NamedTuple
 
 import torch
 
+from cudnn_py import _checks
+from cudnn_py._core.arguments import host_value, is_host_value
+from cudnn_py._core.dispatch import dispatch
 from cudnn_py._core.program import picker
 from cudnn_py.arrays.dtypes import INT32
 from cudnn_py.arrays.spec import TensorSpec
+from cudnn_py.arrays.torch_adapter import read_plain
 from cudnn_py.errors import NotSupportedError
+from cudnn_py.ops.base import calling
 from cudnn_py.ops.base.contract import contract_of, traits_of
 from cudnn_py.ops.base.operation import Operation
+from cudnn_py.ops.base.planning import plan_cache
 
 Values = Sequence[Any]
 _Picker = Callable[[Any], Any]
@@ -39,6 +45,7 @@ class Call:
     def __init__(self, op: Operation, inputs: tuple[tuple[str, bool], ...], warn_only: bool, is_padded: bool) -> None:
         self.op, self.inputs, self.warn_only, self.is_padded = op, inputs, warn_only, is_padded
         self.contract, self.traits = contract, traits = contract_of(op), traits_of(op)
+        self.title = contract.title
         self.names = names = tuple(name for name, _ in inputs)
         self.has_several_outputs = contract.out.kind is not None
         self.outputs: tuple[str, ...] = contract.out.kind._fields if self.has_several_outputs else ("y",)
@@ -46,9 +53,7 @@ class Call:
         self.updates = [names.index(name) for name in contract.updates if name in names]
         """The positions of the values that forward changes."""
         self.takes_host_values = not set(names).isdisjoint(contract.inputs.host_names)
-        leading = contract.inputs.inputs[: contract.inputs.positional]
-        self._positional = sum(names[: count + 1] == leading[: count + 1] for count in range(len(leading)))
-        self._keywords = names[self._positional :]
+        self._has_only_tensors = all(is_tensor for _, is_tensor in inputs)
         self._wanted: dict[tuple[bool, ...], Wanted] = {}
 
         # A reserve that did not fit is made again, from the true inputs.
@@ -69,39 +74,74 @@ class Call:
         self.restore = picker([sources.index(place) for place in places])
         """From (*kept, *non_tensors, dy, None), builds (*values, *outputs, *saved) for backward."""
 
-    @property
-    def title(self) -> str:
-        return self.contract.title
-
     def named(self, values: Values) -> dict[str, Any]:
         return dict(zip(self.names, values, strict=True))
 
+    # Plain tensors alone go to `dispatch` with this call as their key, which spares reading the arguments' structure.
+
     def output(self, values: Values) -> Any:
         try:
-            if self._keywords:
-                return self.op(**self.named(values))
-            return self.op(*values)
+            if self._has_only_tensors:
+                return dispatch(
+                    self.title, plan_cache, [self, "output"], self._prepare_output, values, None, None, None, read_plain
+                )
+            return self.op(**self.named(values))
         except NotSupportedError as error:
             return self._without_determinism(error, Call.output, values)
 
     def forward(self, values: Values, saved: Any = None) -> Any:
         try:
-            if self._keywords:
-                return self.op.forward(**self.named(values), saved=saved)
-            return self.op.forward(*values, saved=saved)
+            if self._has_only_tensors and saved is None:
+                return dispatch(
+                    self.title,
+                    plan_cache,
+                    [self, "forward"],
+                    self._prepare_forward,
+                    values,
+                    None,
+                    None,
+                    None,
+                    read_plain,
+                )
+            return self.op.forward(**self.named(values), saved=saved)
         except NotSupportedError as error:
             return self._without_determinism(error, Call.forward, values, saved)
 
-    def backward(self, needs: tuple[str, ...], dy: Any, known: Values) -> Any:
-        """`known` is (*values, *outputs, *saved). With several outputs, `dy` has an item for each."""
-        first, end = len(self.names), len(self.names) + len(self.outputs)
-        y = known[first:end] if self.has_several_outputs else known[first]
+    def backward(self, needs: tuple[str, ...], dys: Values, known: Values) -> Any:
+        """`dys` has an item for each output, and `known` is (*values, *outputs, *saved)."""
+        count = len(self.names)
         try:
-            if self._keywords:
-                return self.op.backward(dy, **self.named(known[:first]), y=y, saved=known[end:], needs=needs)
-            return self.op.backward(dy, *known[:first], y=y, saved=known[end:], needs=needs)
+            if not self._has_only_tensors:
+                dy, y, saved = self._groups(dys, known[count:])
+                return self.op.backward(dy, **self.named(known[:count]), y=y, saved=saved, needs=needs)
+            others = (*dys, *known[count:])
+            key = [self, needs, *[other is None for other in others]]
+            tensors = (*known[:count], *[other for other in others if other is not None])
+
+            def prepare(*unused: Any) -> Any:
+                flat = (*self._in_place(known[:count]), *self._groups(dys, known[count:]), None, needs)
+                return calling.backward(self.contract, flat, None, None, None)
+
+            return dispatch(self.title, plan_cache, key, prepare, tensors, None, None, None, read_plain)
         except NotSupportedError as error:
-            return self._without_determinism(error, Call.backward, needs, dy, known)
+            return self._without_determinism(error, Call.backward, needs, dys, known)
+
+    def _prepare_output(self, values: Values, *unused: Any) -> Any:
+        return calling.output(self.contract, (*self._in_place(values), None), None, None, None)
+
+    def _prepare_forward(self, values: Values, *unused: Any) -> Any:
+        return calling.forward(self.contract, (*self._in_place(values), None, None), None, None, None)
+
+    def _in_place(self, values: Values) -> Any:
+        """List all of the operation's inputs, with None for those that are not given."""
+        return self.contract.as_inputs(self.named(values))
+
+    def _groups(self, dys: Values, results: Values) -> tuple[Any, Any, Any]:
+        """Give backward's `dy`, `y` and `saved`."""
+        count = len(self.outputs)
+        return (
+            (dys, results[:count], results[count:]) if self.has_several_outputs else (dys[0], results[0], results[1:])
+        )
 
     def _without_determinism(self, error: NotSupportedError, method: Callable[..., Any], *arguments: Any) -> Any:
         if not self.warn_only:
@@ -113,6 +153,19 @@ class Call:
     def with_options(self, **options: Any) -> Call:
         op = dataclasses.replace(self.op, **options)
         return call_for(op, self.inputs, self.warn_only and op.deterministic, self.is_padded)
+
+    def with_host_values(self, values: Values) -> tuple[Call, Values]:
+        """Turn lists, and arrays on the host, into tuples. Those can be in a key, and cannot change before backward."""
+        named = self.named(values)
+        for name in self.contract.inputs.host_names:
+            if (value := named.get(name)) is None or type(value) is int:
+                continue
+            if value.is_cpu if isinstance(value, torch.Tensor) else is_host_value(name, value, (name,)):
+                with _checks.within(self.title):
+                    named[name] = host_value(name, value)
+        inputs = kinds_of(named)
+        call = self if inputs == self.inputs else call_for(self.op, inputs, self.warn_only, self.is_padded)
+        return call, (*named.values(),)
 
     def wanted(self, needs_input_grad: tuple[bool, ...]) -> Wanted:
         """The first item of the argument is for the call itself."""

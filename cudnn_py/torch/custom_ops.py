@@ -13,7 +13,6 @@ from typing import Any, NoReturn
 import torch
 from torch.utils.flop_counter import register_flop_formula
 
-from cudnn_py._core.arguments import host_value
 from cudnn_py.arrays.spec import TensorSpec, byte_spec
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.torch import reserve
@@ -41,13 +40,9 @@ def _listed(call: Call, output: Any) -> Sequence[Any]:
 
 def _real(encoded: Sequence[Any]) -> tuple[Call, list[Any]]:
     call, values = decode(*encoded)
-    if not call.takes_host_values:
-        return call, list(values)
-    host = call.contract.inputs.host_names
-    return call, [
-        host_value(name, value) if is_tensor and name in host and value.is_cpu else value
-        for (name, is_tensor), value in zip(call.inputs, values, strict=True)
-    ]
+    if call.takes_host_values:
+        call, values = call.with_host_values(values)
+    return call, list(values)
 
 
 def _copy_updated(call: Call, values: list[Any]) -> list[Any]:
@@ -82,7 +77,7 @@ def _backward(text: str, tensors: Any, integers: Any, needs: str, dys: Values, r
         if results[-1] is None:
             _copy_updated(call, values)
             results[-1] = call.forward(values)[1].reserve
-    grads = call.backward(tuple(needs.split()), dys if call.has_several_outputs else dys[0], [*values, *results])
+    grads = call.backward(tuple(needs.split()), dys, [*values, *results])
     return [getattr(grads, name) for name in needs.split()]
 
 

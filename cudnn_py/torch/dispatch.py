@@ -14,8 +14,8 @@ from torch.compiler import is_compiling
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from cudnn_py import _checks
-from cudnn_py._core.arguments import host_value, is_host_value
 from cudnn_py._core.program import picker
+from cudnn_py.arrays.torch_adapter import PLAIN
 from cudnn_py.arrays.torch_internals import is_plain_eager
 from cudnn_py.errors import BadParamError, NotSupportedError
 from cudnn_py.ops.base import plain_form
@@ -65,7 +65,7 @@ def apply(op: Operation, /, *inputs: Any, **keywords: Any) -> Any:
     if draws_seed:
         return apply(op, *inputs, **{**keywords, "seed": _seed(call.traits.seeds_on_host, values[0])})
     if call.takes_host_values:
-        call, values = _with_host_values(call, values)
+        call, values = call.with_host_values(values)
     if torch.is_grad_enabled():
         for value in values:
             if getattr(value, "requires_grad", False):
@@ -102,9 +102,7 @@ def _learn(op: Any, arguments: tuple[Any, ...], keywords: tuple[str, ...]) -> _S
         raise TypeError(f"{type(op).__name__}: {first} must be a tensor, not {type(value).__name__}")
     followed, warn_only = _following(op, determinism)
     call = call_for(followed, kinds_of(named), warn_only)
-    is_plain = all(
-        type(value) in gradients.PLAIN for value in named.values() if isinstance(value, encoding.TENSOR_TYPES)
-    )
+    is_plain = all(type(value) in PLAIN for value in named.values() if isinstance(value, encoding.TENSOR_TYPES))
     shortcut = _Shortcut(
         call if is_plain else None, picker([*places.values()]), call.contract.seeded and "seed" not in named
     )
@@ -112,19 +110,6 @@ def _learn(op: Any, arguments: tuple[Any, ...], keywords: tuple[str, ...]) -> _S
         _shortcuts.clear()
     _shortcuts[identity_of(op), determinism, *keywords, *map(type, arguments)] = shortcut
     return shortcut
-
-
-def _with_host_values(call: Call, values: Any) -> tuple[Call, Any]:
-    """Turn lists, and arrays on the host, into tuples, which can be part of a key and cannot change before backward."""
-    named = call.named(values)
-    for name in call.contract.inputs.host_names:
-        if (value := named.get(name)) is None or type(value) is int:
-            continue
-        if value.is_cpu if isinstance(value, torch.Tensor) else is_host_value(name, value, (name,)):
-            with _checks.within(call.title):
-                named[name] = host_value(name, value)
-    inputs = kinds_of(named)
-    return call if inputs == call.inputs else call_for(call.op, inputs, call.warn_only), (*named.values(),)
 
 
 def _seed(on_host: bool, like: torch.Tensor) -> torch.Tensor:

@@ -10,13 +10,13 @@ from typing import Any, NoReturn
 import torch
 
 from cudnn_py.arrays import torch_internals
+from cudnn_py.arrays.torch_adapter import PLAIN
 from cudnn_py.arrays.torch_internals import below_autograd, is_plain_eager
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.torch import custom_ops
 from cudnn_py.torch.call import Call, Values, call_for, kinds_of
 from cudnn_py.torch.encoding import decode, encode
 
-PLAIN = frozenset((torch.Tensor, torch.nn.Parameter))
 _PLAIN_OR_NONE = PLAIN | {type(None)}
 
 
@@ -61,10 +61,10 @@ def _backward(ctx: Any, dy: Any, *more: Any) -> Any:
     if (
         not (call.is_padded or torch.is_grad_enabled() or torch.compiler.is_compiling())
         and type(dy) in PLAIN
-        and (not more or _PLAIN_OR_NONE.issuperset(map(type, more)))
+        and _PLAIN_OR_NONE.issuperset(map(type, kept + more))
         and is_plain_eager()
     ):
-        return arrange((*call.backward(needs, (dy, *more) if more else dy, known), dy, None))
+        return arrange((*call.backward(needs, (dy, *more), known), dy, None))
     grads = dict(zip(needs, _gradients(call, needs, dy, *more, *known), strict=True))
     return arrange((*map(grads.get, call.contract.grads.kind._fields), dy, None))
 

@@ -153,11 +153,11 @@ def test_a_refusal_of_determinism_is_a_warning_only_on_request(warn_only, monkey
         torch.use_deterministic_algorithms(False)
     call, values = decode(*calls.found[0][1])
 
-    def run(op, x):
-        if op.deterministic:
+    def run(title, launches, key, *rest):
+        if key[0].op.deterministic:
             raise dnn.NotSupportedError("no engine")
 
-    monkeypatch.setattr(dnn.Softmax, "__call__", run)
+    monkeypatch.setattr(ours.call, "dispatch", run)
     with pytest.warns(match="no engine.*warn_only") if warn_only else pytest.raises(dnn.NotSupportedError):
         call.output(values)
 
