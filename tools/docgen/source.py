@@ -31,7 +31,7 @@ def tree(module: str) -> ast.Module:
 
 
 def namespace(module: str) -> Mapping[str, Any]:
-    return {} if module.startswith("cudnn_py.torch") else vars(importlib.import_module(module))
+    return {} if module.startswith(("cudnn_py.torch", "cudnn_py.jax")) else vars(importlib.import_module(module))
 
 
 def definition(module: str, name: str) -> ast.FunctionDef | ast.ClassDef:

@@ -161,7 +161,11 @@ def sections() -> dict[str, list[Entry]]:
         found[TUPLES if source.is_named_tuple(kind) else _section(kind.__module__)].append(_class(kind, classes))
     for function in filter(inspect.isfunction, exported):
         found[_section(function.__module__)].append(_defined(function.__module__, function.__name__))
-    for module in ("cudnn_py.torch", *(module.__name__ for module in filter(inspect.ismodule, exported))):
+    for module in (
+        "cudnn_py.torch",
+        "cudnn_py.jax",
+        *(module.__name__ for module in filter(inspect.ismodule, exported)),
+    ):
         # The names in `raw` are cuDNN's, and the records in bindings/api/ hold them.
         found[module] = [] if module == "cudnn_py.raw" else [_defined(*each) for each in source.exports(module)]
     return found
