@@ -9,6 +9,7 @@ from tests.helpers import ROOT, run_python
 from tests.manual import pages
 
 TRAINING = ROOT / "examples/tiny_framework.py"
+PLUG_IN = ROOT / "examples/hugging_face_attention.py"  # no program: tests/torch/test_models.py runs models on it
 
 
 def skip_without_imports_of(code):
@@ -49,7 +50,7 @@ def test_quickstart_without_a_gpu_says_so():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("path", sorted({*(ROOT / "examples").glob("*.py")} - {TRAINING}), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted({*(ROOT / "examples").glob("*.py")} - {TRAINING, PLUG_IN}), ids=lambda path: path.name)
 def test_examples_match_the_reference(path):
     """Each example exits with an error if a result is beyond its tolerance."""
     assert "relative error" in run_python(path)

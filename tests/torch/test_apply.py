@@ -77,10 +77,10 @@ def test_output_and_gradients(case, path, monkeypatch):
         torch.compiler.reset()
         found = step(case, torch.compile(function, backend="aot_eager", fullgraph=True), inputs, dys)
     elif path == "checkpointed":
+        ours.apply(case.op, **inputs)  # first, since a refusal inside a checkpoint would leave its hooks behind
         found = step(
             case, functools.partial(torch.utils.checkpoint.checkpoint, function, use_reentrant=False), inputs, dys
         )
-        ours.apply(case.op, **inputs)
     elif path == "a mode in backward alone":
         output = function(case.op, **inputs)
         with calls:

@@ -7,7 +7,8 @@ import pytest
 from tests.helpers import assert_close, host
 from tests.torch.cases import layout, ours, tensors, torch
 
-pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("torch"), pytest.mark.filterwarnings("ignore:LSTM with proj")]
+pytestmark = [pytest.mark.gpu, pytest.mark.full_library, pytest.mark.usefixtures("torch")]
+pytestmark.append(pytest.mark.filterwarnings("ignore:LSTM with proj"))
 nn = torch.nn
 
 MODULES = {

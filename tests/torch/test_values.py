@@ -58,6 +58,7 @@ def test_gradcheck(case):
     assert torch.autograd.gradcheck(function, args, nondet_tol=1e-12)
 
 
+@pytest.mark.full_library  # for PyTorch's own calls
 @each(CASES)
 def test_strides_are_those_of_pytorch_on_a_gpu(case):
     """Those of attention depend on the kernel that PyTorch picks, and ours follow the query's."""
