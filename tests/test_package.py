@@ -50,7 +50,9 @@ def test_quickstart_without_a_gpu_says_so():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("path", sorted({*(ROOT / "examples").glob("*.py")} - {TRAINING, PLUG_IN}), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", sorted({*(ROOT / "examples").glob("*.py")} - {TRAINING, PLUG_IN}), ids=lambda path: path.name
+)
 def test_examples_match_the_reference(path):
     """Each example exits with an error if a result is beyond its tolerance."""
     assert "relative error" in run_python(path)

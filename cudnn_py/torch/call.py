@@ -25,6 +25,7 @@ from cudnn_py.ops.base.planning import plan_cache
 
 Values = Sequence[Any]
 _Picker = Callable[[Any], Any]
+_PLAIN = None, None, None, read_plain  # for `dispatch`: no keywords, stream or handle, and only plain tensors
 
 
 class Wanted(NamedTuple):
@@ -54,6 +55,7 @@ class Call:
         """The positions of the values that forward changes."""
         self.takes_host_values = not set(names).isdisjoint(contract.inputs.host_names)
         self._has_only_tensors = all(is_tensor for _, is_tensor in inputs)
+        self._tolerated = (NotSupportedError,) if warn_only else ()
         self._wanted: dict[tuple[bool, ...], Wanted] = {}
 
         # A reserve that did not fit is made again, from the true inputs.
@@ -82,29 +84,17 @@ class Call:
     def output(self, values: Values) -> Any:
         try:
             if self._has_only_tensors:
-                return dispatch(
-                    self.title, plan_cache, [self, "output"], self._prepare_output, values, None, None, None, read_plain
-                )
+                return dispatch(self.title, plan_cache, [self, "output"], self._prepare_output, values, *_PLAIN)
             return self.op(**self.named(values))
-        except NotSupportedError as error:
+        except self._tolerated as error:
             return self._without_determinism(error, Call.output, values)
 
     def forward(self, values: Values, saved: Any = None) -> Any:
         try:
             if self._has_only_tensors and saved is None:
-                return dispatch(
-                    self.title,
-                    plan_cache,
-                    [self, "forward"],
-                    self._prepare_forward,
-                    values,
-                    None,
-                    None,
-                    None,
-                    read_plain,
-                )
+                return dispatch(self.title, plan_cache, [self, "forward"], self._prepare_forward, values, *_PLAIN)
             return self.op.forward(**self.named(values), saved=saved)
-        except NotSupportedError as error:
+        except self._tolerated as error:
             return self._without_determinism(error, Call.forward, values, saved)
 
     def backward(self, needs: tuple[str, ...], dys: Values, known: Values) -> Any:
@@ -119,20 +109,20 @@ class Call:
             tensors = (*known[:count], *[other for other in others if other is not None])
 
             def prepare(*unused: Any) -> Any:
-                flat = (*self._in_place(known[:count]), *self._groups(dys, known[count:]), None, needs)
+                flat = (*self._all_inputs(known[:count]), *self._groups(dys, known[count:]), None, needs)
                 return calling.backward(self.contract, flat, None, None, None)
 
-            return dispatch(self.title, plan_cache, key, prepare, tensors, None, None, None, read_plain)
-        except NotSupportedError as error:
+            return dispatch(self.title, plan_cache, key, prepare, tensors, *_PLAIN)
+        except self._tolerated as error:
             return self._without_determinism(error, Call.backward, needs, dys, known)
 
     def _prepare_output(self, values: Values, *unused: Any) -> Any:
-        return calling.output(self.contract, (*self._in_place(values), None), None, None, None)
+        return calling.output(self.contract, (*self._all_inputs(values), None), None, None, None)
 
     def _prepare_forward(self, values: Values, *unused: Any) -> Any:
-        return calling.forward(self.contract, (*self._in_place(values), None, None), None, None, None)
+        return calling.forward(self.contract, (*self._all_inputs(values), None, None), None, None, None)
 
-    def _in_place(self, values: Values) -> Any:
+    def _all_inputs(self, values: Values) -> Any:
         """List all of the operation's inputs, with None for those that are not given."""
         return self.contract.as_inputs(self.named(values))
 
@@ -144,8 +134,6 @@ class Call:
         )
 
     def _without_determinism(self, error: NotSupportedError, method: Callable[..., Any], *arguments: Any) -> Any:
-        if not self.warn_only:
-            raise error
         result = method(self.with_options(deterministic=False), *arguments)
         warnings.warn(f"{error}; as warn_only is set, a nondeterministic route ran instead", stacklevel=2)
         return result

@@ -111,4 +111,5 @@ def test_a_target_gets_its_text_and_buffers_and_its_error_reaches_the_caller():
 
 
 def test_sharded_and_mapped_calls_on_four_cpus():
-    assert "all right" in run_python("-m", "tests.jax.four_cpus", JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4")
+    settings = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    assert "all right" in run_python("-m", "tests.jax.four_cpus", **settings)

@@ -9,7 +9,7 @@ import cudnn_py as dnn
 from cudnn_py.ops.base.contract import arguments_of
 from tests.helpers import assert_close
 from tests.ops.cases import each
-from tests.ops.discovery import DECLARED
+from tests.ops.discovery import CONTRACT_CASES as CASES
 from tests.ops.multi_head_attention.cases import AttentionCase
 from tests.stress.memory import host_use
 
@@ -19,7 +19,6 @@ import cudnn_py.jax as ours  # noqa: E402
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("jax")]
 jnp = jax.numpy
-CASES = {name: make for declared in DECLARED for name, make in declared.contract.items()}
 
 
 def case_named(name):

@@ -9,6 +9,7 @@ DECLARED = [
     for declaration in importlib.import_module(f"tests.ops.{path.parent.name}.cases").DECLARATIONS
 ]
 DECLARATIONS = dict(sorted({found.operation.__name__: found for found in DECLARED}.items()))
+CONTRACT_CASES = {name: make for declared in DECLARED for name, make in declared.contract.items()}
 
 
 def declaration_of(op):

@@ -12,13 +12,11 @@ from cudnn_py.arrays import registry
 from cudnn_py.ops.base.planning import plan_cache
 from tests.helpers import LAYOUTS, Guarded, assert_close, blank, captured, host, put
 from tests.ops.cases import each, first, parts_of
-from tests.ops.discovery import DECLARED, declaration_of
+from tests.ops.discovery import CONTRACT_CASES as CASES
+from tests.ops.discovery import declaration_of
 from tests.ops.multi_head_attention.cases import AttentionCase
 
 pytestmark = pytest.mark.gpu
-
-
-CASES = {name: make for declared in DECLARED for name, make in declared.contract.items()}
 
 
 @pytest.fixture(params=CASES, scope="module")  # so that a case's tests run together, and share its compiled kernels

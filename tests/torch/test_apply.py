@@ -12,13 +12,12 @@ from cudnn_py.ops.base.contract import arguments_of, traits_of
 from tests.helpers import assert_close, host
 from tests.ops.batch_norm.cases import BatchNormCase
 from tests.ops.cases import parts_of
-from tests.ops.discovery import DECLARED
+from tests.ops.discovery import CONTRACT_CASES, DECLARED
 from tests.torch.cases import Calls, capture, decode, ours, torch
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("torch")]
 
-CASES = {name: make for declared in DECLARED for name, make in declared.contract.items()}
-CASES["batch norm, returned statistics"] = functools.partial(BatchNormCase, update="return", residual=True)
+CASES = CONTRACT_CASES | {"batch norm, returned": functools.partial(BatchNormCase, update="return", residual=True)}
 OF_EACH_OPERATION = [next(iter(declared.contract)) for declared in DECLARED]
 
 
