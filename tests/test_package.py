@@ -10,6 +10,7 @@ from tests.manual import pages
 
 TRAINING = ROOT / "examples/tiny_framework.py"
 PLUG_IN = ROOT / "examples/hugging_face_attention.py"  # no program: tests/torch/test_models.py runs models on it
+PROGRAMS = sorted({*(ROOT / "examples").glob("*.py")} - {TRAINING, PLUG_IN})
 
 
 def skip_without_imports_of(code):
@@ -51,7 +52,7 @@ def test_quickstart_without_a_gpu_says_so():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    "path", sorted({*(ROOT / "examples").glob("*.py")} - {TRAINING, PLUG_IN}), ids=lambda path: path.name
+    "path", PROGRAMS, ids=lambda path: path.name
 )
 def test_examples_match_the_reference(path):
     """Each example exits with an error if a result is beyond its tolerance."""

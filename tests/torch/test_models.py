@@ -131,7 +131,8 @@ def test_the_backend_keeps_outputs_and_gradients(make, lengths, set_flag):
         set_flag(torch.backends.cudnn, "enabled", True)
         assert_as_accurate(step(mine, run, inputs, autocast), step(stock, stock, inputs, autocast), wanted)
     assert set(names) >= MODELS[make]
-    assert ("ScaledDotProductAttention" in names) == (make in (vit, bert, llama) and not autocast)
+    # This ViT's position embedding makes Dynamo trace each size anew, so its attention never sees a changing one.
+    assert ("ScaledDotProductAttention" in names) == (make in (bert, llama) and not autocast)
 
 
 @pytest.mark.parametrize(
