@@ -51,9 +51,7 @@ def test_quickstart_without_a_gpu_says_so():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(
-    "path", PROGRAMS, ids=lambda path: path.name
-)
+@pytest.mark.parametrize("path", PROGRAMS, ids=lambda path: path.name)
 def test_examples_match_the_reference(path):
     """Each example exits with an error if a result is beyond its tolerance."""
     assert "relative error" in run_python(path)

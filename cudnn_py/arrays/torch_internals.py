@@ -1,6 +1,7 @@
 """The private functions of PyTorch that calls use, because the public ones cost too much of a launch's host time.
 
-Each falls back to the public way where a release or a build lacks it.
+Those of plain calls fall back to the public way where a release or a build lacks them. Those of `cudnn_py.torch`, at
+the end, mostly have no public way.
 """
 
 # ruff: noqa: SLF001
@@ -74,7 +75,9 @@ def _guards_are_exact() -> bool:
         return False
 
 
-# The rest serves `cudnn_py.torch`. Every release that it takes has these names, so they are looked up at the call.
+# The rest serves `cudnn_py.torch`. Every release that it takes has these names.
+
+pytree: Any = torch.utils._pytree
 
 
 def is_transformed() -> bool:
@@ -121,6 +124,10 @@ def below_autograd() -> Any:
 def is_autocast(name: str) -> bool:
     """Tell whether an operation of `aten` is on one of the lists of CUDA's autocast."""
     return torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "AutocastCUDA")  # type: ignore[no-any-return]
+
+
+def register_backend(function: Callable[..., Any], name: str) -> None:
+    torch._dynamo.register_backend(function, name)
 
 
 def is_fake(value: object) -> bool:

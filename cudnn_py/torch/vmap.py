@@ -6,8 +6,8 @@ import functools
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
+from cudnn_py.arrays.torch_internals import pytree
 from cudnn_py.errors import NotSupportedError
 from cudnn_py.torch import custom_ops, reserve
 from cudnn_py.torch.call import Call

@@ -16,6 +16,7 @@ import torch
 from torch import fx
 
 from cudnn_py import _checks
+from cudnn_py.arrays import torch_internals
 from cudnn_py.errors import BadParamError, CudnnError
 from cudnn_py.ops.convolution.operation import Convolution
 from cudnn_py.torch.backend import nodes, patterns, rules, safety
@@ -93,4 +94,4 @@ def _replace(module: fx.GraphModule, match: Match) -> None:
 def register() -> None:
     """An installed package is already listed, through its entry point."""
     if NAME not in torch.compiler.list_backends():
-        torch._dynamo.register_backend(compile_graph, NAME)  # noqa: SLF001 (documented, despite its name)
+        torch_internals.register_backend(compile_graph, NAME)
