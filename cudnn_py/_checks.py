@@ -1,4 +1,7 @@
-"""Checks of plain arguments. A wrong type raises `TypeError`, and a wrong value `BadParamError`."""
+"""Checks of plain arguments. A wrong type raises `TypeError`, and a wrong value `BadParamError`.
+
+`torch.compile` traces those that check an operation's options, and in PyTorch 2.9 it takes no union in `isinstance`.
+"""
 
 from __future__ import annotations
 
@@ -55,7 +58,7 @@ def sequence(name: str, values: object) -> Sequence[Any]:
     require_few(name, values)
     if isinstance(values, np.ndarray) and values.ndim:
         return list(values.tolist())
-    if isinstance(values, str | bytes) or not isinstance(values, Sequence):
+    if isinstance(values, (str, bytes)) or not isinstance(values, Sequence):
         raise TypeError(f"{name} must be a sequence, not {type(values).__name__}")
     return values
 
@@ -139,7 +142,7 @@ def probability(name: str, value: object) -> float:
 
 
 def flag(name: str, value: object) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, (bool, np.bool_)):
         raise TypeError(f"{name} must be True or False, not {brief(value)}")
     return bool(value)
 

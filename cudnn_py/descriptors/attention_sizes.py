@@ -44,7 +44,7 @@ class AttentionSizes(NamedTuple):
         out_proj: int | None,
         bias: bool,
     ) -> Self:
-        pair = tuple(qk_proj) if isinstance(qk_proj, tuple | list) else (qk_proj, qk_proj)
+        pair = tuple(qk_proj) if isinstance(qk_proj, (tuple, list)) else (qk_proj, qk_proj)
         if len(pair) != 2:
             raise BadParamError(f"qk_proj is {_checks.brief(qk_proj)}, but must be a size or a pair of sizes")
         projections = zip(("qk_proj", "qk_proj", "v_proj", "out_proj"), (*pair, v_proj, out_proj), strict=True)

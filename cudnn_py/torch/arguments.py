@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from cudnn_py.errors import BadParamError, NotSupportedError
 
@@ -27,13 +28,15 @@ def operation(kind: Any, **options: Any) -> Any:
             return _cached(kind, **options)
         except TypeError:
             pass
-    return kind(**{name: _plain(value) for name, value in options.items()})
+    return kind(**{name: concrete(value) for name, value in options.items()})
 
 
-def _plain(value: Any) -> Any:
-    """PyTorch takes an integer in a tensor too, and its tracers give sizes as such tensors or as symbols."""
+def concrete(value: Any) -> Any:
+    """Fix an option's numbers. PyTorch takes an integer in a tensor too, and its tracers give those or symbols."""
     if isinstance(value, tuple):
-        return tuple([_plain(item) for item in value])
+        return tuple([concrete(item) for item in value])
+    if type(value) in (int, float):  # as which Dynamo shows a symbol
+        return guard_scalar(value)
     is_integer = isinstance(value, torch.Tensor) and not value.is_floating_point()
     return int(value) if is_integer or isinstance(value, (torch.SymInt, np.integer, np.ndarray)) else value
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch.compiler import is_compiling
-from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from cudnn_py import _checks
 from cudnn_py._core.program import picker
@@ -22,7 +21,7 @@ from cudnn_py.ops.base import plain_form
 from cudnn_py.ops.base.contract import contract_of, identity_of, outputs_of, traits_of
 from cudnn_py.ops.base.operation import Operation
 from cudnn_py.torch import custom_ops, encoding, flags, gradients, vmap
-from cudnn_py.torch.arguments import require_dense
+from cudnn_py.torch.arguments import concrete, require_dense
 from cudnn_py.torch.call import Call, call_for, kinds_of
 
 _MOST_SHORTCUTS = 4096
@@ -128,7 +127,7 @@ def _dispatched(op: Any, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> A
     arguments = [_traceable(argument) for argument in (*inputs, *keywords.values())]
     labels = [f"input {place}" for place in range(len(inputs))] + list(keywords)
     forms = tuple([_form(type(op).__name__, labels[place], value) for place, value in enumerate(arguments)])
-    options = tuple([(name, _constant(getattr(op, name))) for name in _option_names(type(op))])
+    options = tuple([(name, concrete(getattr(op, name))) for name in _option_names(type(op))])
     text, places, draws_seed, seeds_on_host, updated = _prepare(
         type(op), options, flags.get("determinism"), forms, tuple(keywords)
     )
@@ -153,13 +152,6 @@ def _form(title: str, label: str, argument: Any) -> str | None:
     if isinstance(argument, torch.Tensor):
         require_dense(title, argument)
     return None if argument is None else encoding.form_of(f"{title}: {label}", argument)
-
-
-def _constant(option: Any) -> Any:
-    """Fix the numbers that tracing has made symbolic."""
-    if isinstance(option, tuple):
-        return tuple([_constant(item) for item in option])
-    return guard_scalar(option) if isinstance(option, (int, float)) else option
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

@@ -41,6 +41,8 @@ def _expect_missing_gradients(ctx: Any, call: Call, outputs: Values, others: Val
 
 
 def _backward(ctx: Any, dy: Any, *more: Any) -> Any:
+    if torch.compiler.is_dynamo_compiling():  # compiled autograd, which would go on to trace the launch
+        return _untraced_backward(ctx, dy, *more)
     call = ctx.call
     needs, arrange = call.wanted(ctx.needs_input_grad)
     more = more[: len(call.outputs) - 1]
@@ -48,7 +50,7 @@ def _backward(ctx: Any, dy: Any, *more: Any) -> Any:
         if not (given := [other for other in more if other is not None]):
             return (None,) * len(ctx.needs_input_grad)
         dy = given[0].new_zeros(ctx.shape)
-    if not torch.compiler.is_compiling() and torch_internals.is_batched_by_autograd(dy):
+    if torch_internals.is_batched_by_autograd(dy):
         raise NotSupportedError(f"{call.title}: is_grads_batched and vectorize are not supported; use torch.func")
     if not needs:
         return arrange((dy, None))
@@ -67,6 +69,9 @@ def _backward(ctx: Any, dy: Any, *more: Any) -> Any:
         return arrange((*call.backward(needs, (dy, *more), known), dy, None))
     grads = dict(zip(needs, _gradients(call, needs, dy, *more, *known), strict=True))
     return arrange((*map(grads.get, call.contract.grads.kind._fields), dy, None))
+
+
+_untraced_backward = torch.compiler.disable(_backward)
 
 
 def _refuse_tangents(ctx: Any, *tangents: Any) -> NoReturn:

@@ -100,7 +100,7 @@ def instance_norm(
     samples = x.shape[0]
     copies: list[Any] = [None if tensor is None else tensor.repeat(samples) for tensor in (*running, weight, bias)]
     y = batch_norm(x.view(1, samples * x.shape[1], -1), copies[0], copies[1], copies[2], copies[3], True, momentum, eps)
-    for statistic, copy in zip(running, copies, strict=False):
+    for statistic, copy in zip(running, copies[:2], strict=True):
         if statistic is not None:
             statistic.detach().copy_(copy.view(samples, -1).mean(0))
     return y.view(x.shape)

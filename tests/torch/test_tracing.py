@@ -104,12 +104,10 @@ def test_each_function_traces_whole_with_symbolic_sizes(case):
 
 
 def test_channels_last_is_what_pytorch_takes_for_it():
-    from torch._prims_common import suggest_memory_format
-
     for shape in itertools.product((1, 2), repeat=4):
         for order, step in itertools.product(itertools.permutations(range(4)), (1, 2)):
             x = torch.empty_permuted([size * step for size in shape], order)[::step, ::step, ::step, ::step]
-            assert ours.layouts.is_channels_last(x) == (suggest_memory_format(x) == torch.channels_last)
+            assert ours.layouts.is_channels_last(x) == torch.ops.aten.is_strides_like_format(x, torch.channels_last)
 
 
 def test_only_what_is_needed_is_computed():
