@@ -109,7 +109,12 @@ class Call:
             tensors = (*known[:count], *[other for other in others if other is not None])
 
             def prepare(*unused: Any) -> Any:
-                flat = (*self._all_inputs(known[:count]), *self._groups(dys, known[count:]), None, needs)
+                flat = (
+                    *self._all_inputs(known[:count]),
+                    *self._groups([*map(_readable, dys)], known[count:]),
+                    None,
+                    needs,
+                )
                 return calling.backward(self.contract, flat, None, None, None)
 
             return dispatch(self.title, plan_cache, key, prepare, tensors, *_PLAIN)
@@ -124,7 +129,7 @@ class Call:
 
     def _all_inputs(self, values: Values) -> Any:
         """List all of the operation's inputs, with None for those that are not given."""
-        return self.contract.as_inputs(self.named(values))
+        return self.contract.as_inputs(self.named([*map(_readable, values)]))
 
     def _groups(self, dys: Values, results: Values) -> tuple[Any, Any, Any]:
         """Give backward's `dy`, `y` and `saved`."""
@@ -191,6 +196,11 @@ class Call:
         """Build what the functions of `Traits` take."""
         self.op.infer(**(specs := self.specs(values)))
         return self.contract.as_inputs(specs)
+
+
+def _readable(tensor: Any) -> Any:
+    """Carry out a negation that is pending, as in `z.conj().imag`. The dispatcher would have."""
+    return tensor.resolve_neg() if tensor is not None and tensor.is_neg() else tensor
 
 
 @functools.lru_cache(maxsize=1024)

@@ -2,6 +2,7 @@
 
 import re
 
+import hypothesis
 import pytest
 
 import cudnn_py as dnn
@@ -22,6 +23,7 @@ def samples(name, dtype):
     pytest.importorskip("expecttest")
     with torch.backends.__allow_nonbracketed_mutation():  # the import would freeze PyTorch's flags for later tests
         from torch.testing._internal.common_methods_invocations import op_db
+    hypothesis.settings.load_profile("repeatable")  # and it loads a profile of its own
 
     torch.manual_seed(0)
     names = (name,) if name.endswith("softmax") else (f"nn.functional.{name}",)

@@ -78,6 +78,18 @@ def test_second_derivatives(case):
     assert torch.autograd.gradgradcheck(partial(case.ours, **keywords), args, nondet_tol=1e-12, fast_mode=True)
 
 
+def test_a_pending_negation_is_carried_out():
+    def both(functions, device):
+        z = torch.randn(4, 6, dtype=torch.complex128, generator=torch.Generator().manual_seed(0)).to(device)
+        x = z.conj().imag.requires_grad_()
+        y = functions.linear(x, z.real)
+        return y, *torch.autograd.grad(y, x, z[:, :4].conj().imag)
+
+    for _ in range(2):
+        for mine, theirs in zip(both(ours, "cuda"), both(functional, "cpu"), strict=True):
+            assert_close(mine, host(theirs), "float64")
+
+
 def test_a_gradient_penalty():
     def penalty(functions, device):
         (x, weight, bias, *options), _ = BASIC["conv2d"].make(device)
