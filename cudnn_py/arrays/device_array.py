@@ -22,6 +22,9 @@ class DeviceArray:
 
     It exports DLPack and `__cuda_array_interface__`, and passes to `raw` as a pointer. Operations on
     different streams use it in the order they were called, and it is freed once they have finished.
+
+    `device` is the GPU's index, by default the current one's, and `stream` is the stream to allocate on. Allocating
+    can wait for the GPU, when it first frees dropped arrays whose addresses were known outside.
     """
 
     __slots__ = ("__weakref__", "_memory", "_pointer", "_spec")
@@ -64,7 +67,7 @@ class DeviceArray:
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """In elements, not bytes."""
+        """The step along each axis, in elements, not bytes."""
         return self._spec.strides
 
     @property

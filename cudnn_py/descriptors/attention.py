@@ -79,8 +79,8 @@ def is_right_order(sizes: AttentionSizes, axes: Sequence[Axis], backward: bool) 
 class AttentionDescriptor(Owner):
     """A multi-head attention layer. The sizes and options mean what they do in `MultiHeadAttention`.
 
-    The methods are cuDNN's calls as they are. Padded steps of every input, `dy` included, must hold zeros,
-    and padded steps of the output hold junk. Dropout applies only in training, that is, with a `reserve`.
+    The methods are cuDNN's calls as they are. Padded positions of every input, `dy` included, must hold zeros,
+    and those of the output hold junk. Dropout applies only in training, that is, with a `reserve`.
     """
 
     _shown = (
@@ -202,8 +202,8 @@ class AttentionDescriptor(Owner):
     ) -> None:
         """Write `out`. With a `reserve`, also keep there what backward needs.
 
-        `ranges` gives each step's keys as (start, stop). `residual` is laid out like `q`.
-        With `step`, only that step of `out` is written.
+        `ranges` gives each query position's keys as (start, stop). `residual` is laid out like `q`.
+        With `step`, only that position of `out` is written.
         """
         with launching(self, "forward", handle, stream) as launch:
             pairs = self._arguments(launch, {"q": q, "k": k, "v": v, "out": out}, written="out")

@@ -39,7 +39,7 @@ class BatchNormBufferSizes(NamedTuple):
 
 
 class BatchNormDescriptor(Owner):
-    """Batch normalization of data described by `x`: (N, C, ...), packed, with channels first or last.
+    """Batch normalization of data described by `x`: (N, C, ...), dense, with channels first or last.
 
     The output and all data gradients are laid out like `x`. `parameters` describes the scale, the bias, their
     gradients and the statistics; cuDNN has no C object of its own for batch norm, so `ptr` is that one's.

@@ -53,7 +53,7 @@ class ConvolutionDescriptor(Owner):
     """A convolution over `dimensions` axes (1 to 3) of data of type `dtype`, with equal padding on both sides.
 
     `mode="convolution"` flips the kernel. Sums are in float32, or float64 for such data. The data that the methods
-    take must be packed, in the weight's layout. A call writes `alpha * result + beta * what was there`.
+    take must be dense, in the weight's layout. A call writes `alpha * result + beta * what was there`.
     """
 
     _shown = ("dimensions", "dtype", "stride", "padding", "dilation", "groups", "mode", "allow_tf32")
@@ -113,7 +113,7 @@ class ConvolutionDescriptor(Owner):
         *,
         timed: bool = False,
     ) -> list[ConvolutionAlgorithm]:
-        """Those that the method named `direction` can use, best first by cuDNN's heuristics.
+        """List the algorithms that the method named `direction` can use, best first by cuDNN's heuristics.
 
         With `timed`, cuDNN runs them on memory of its own instead, and waits for the GPU.
         """
@@ -124,7 +124,7 @@ class ConvolutionDescriptor(Owner):
     def workspace_size(
         self, handle: Handle, direction: DirectionName, x: TensorDescriptor, weight: FilterDescriptor, algorithm: str
     ) -> int:
-        """In bytes."""
+        """The bytes of workspace that the method named `direction` needs with this algorithm."""
         with launching(self, "workspace_size", handle) as launch:
             chosen = DIRECTIONS[_checks.choice("direction", direction, DIRECTIONS)]
             return chosen.workspace_size(launch.handle, self._problem(x, weight), algorithm)

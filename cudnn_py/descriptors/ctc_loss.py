@@ -48,8 +48,8 @@ class _Scores(Owner):
 class CTCLossDescriptor(Owner):
     """The CTC loss of float32 scores (T, N, C), to which cuDNN applies a softmax, with class 0 as the blank.
 
-    A sample needs one step for each label, and another for each label that repeats the one before it. With too
-    few steps its cost is 0, and `impossible` says whether to "zero" its gradient or to "skip" writing that.
+    A sample needs one position for each label, and another for each label that repeats the one before it. With too
+    few its cost is 0, and `impossible` says whether to "zero" its gradient or to "skip" writing that.
     """
 
     _shown = ("max_label_length", "impossible")
@@ -87,10 +87,10 @@ class CTCLossDescriptor(Owner):
         workspace: Any,
         stream: object = None,
     ) -> None:
-        """Write the (N,) `costs`, and each one's gradient to `dx`. Steps past an input's length are not written.
+        """Write the (N,) `costs`, and each one's gradient to `dx`. Positions past an input's length are not written.
 
         The concatenated `labels` and both lengths are int32 device arrays, whose values are the caller's duty:
-        labels from 1 to C - 1, and from 1 to `max_label_length` of them in each sample, but no more than its steps.
+        labels from 1 to C - 1, and from 1 to `max_label_length` of them in each sample, but no more than its length.
         """
         with launching(self, "compute", handle, stream) as launch:
             scores, shape, x_data, results = _buffers(launch, x, dx, costs)

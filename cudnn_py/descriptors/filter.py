@@ -23,7 +23,7 @@ def laid_out(shape: Sequence[int], dtype: object, layout: FilterLayout) -> Tenso
 
 
 class FilterDescriptor(Owner):
-    """A packed convolution weight. Its shape is (K, C / groups, ...) with 1 to 3 more axes, in either layout.
+    """A dense convolution weight. Its shape is (K, C / groups, ...) with 1 to 3 more axes, in either layout.
 
     cuDNN has no 1-D convolution, so the C object has an axis of size 1 added after a shape of three.
     """

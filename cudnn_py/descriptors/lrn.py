@@ -22,7 +22,7 @@ class LRNDescriptor(Owner):
 
     An even window has one more element after its centre than before, which is the reverse of PyTorch's.
     cuDNN takes a `size` up to 16, a `k` from 1e-5 and a `beta` from 0.01. The tensors of a call have 4 or 5 axes and
-    the same packed layout: channels first, or for `forward` and `backward` on 4 axes also channels last.
+    the same dense layout: channels first, or for `forward` and `backward` on 4 axes also channels last.
 
     Each call keeps a running sum over the window, so a huge value or NaN spoils the results after it.
     `LocalResponseNorm` is free of that.

@@ -41,9 +41,9 @@ def max_results(kernel_size: Sequence[int]) -> int:
 
 
 class PoolingDescriptor(Owner):
-    """A window over the last 2 or 3 axes of (N, C, ...). `stride` is the window by default.
+    """Pooling with a window over the last 2 or 3 axes of (N, C, ...). `stride` is the window by default.
 
-    The tensors of a call are packed, all with channels first or all with channels last. "max" passes NaN on, and
+    The tensors of a call are dense, all with channels first or all with channels last. "max" passes NaN on, and
     `deterministic` gives it a backward call whose sums have a fixed order, which the averages always have.
     """
 

@@ -152,7 +152,7 @@ class RNNDescriptor(Owner):
         return layout
 
     def buffer_sizes(self, handle: Handle | Launcher, x: RNNDataDescriptor, *, training: bool = True) -> RNNBufferSizes:
-        """The workspace and the reserve depend on the layout and the lengths of `x`, as well as on its shape."""
+        """The bytes that the calls need. They depend on the layout and the lengths of `x`, as well as on its shape."""
         with launching(self, "buffer_sizes", handle) as launch:
             return self._buffer_sizes(
                 launch, require_open("x", x, RNNDataDescriptor), _checks.flag("training", training)

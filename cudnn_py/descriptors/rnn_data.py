@@ -38,11 +38,11 @@ def require_rnn_type(dtype: DType) -> None:
 
 
 class RNNDataDescriptor(Owner):
-    """A row-major batch of sequences of vectors. `lengths` gives the steps in use, and `layout` what `shape` means.
+    """A row-major batch of sequences of vectors. `lengths` gives the positions in use, and `layout` what `shape` means.
 
-    - "time_first": (steps, batch, size).
-    - "batch_first": (batch, steps, size).
-    - "packed": (sum of lengths, size), as in a PyTorch `PackedSequence`: the first step of every sequence, then
+    - "time_first": (positions, batch, size).
+    - "batch_first": (batch, positions, size).
+    - "packed": (sum of lengths, size), as in a PyTorch `PackedSequence`: the first position of every sequence, then
       the second of those that have one, and so on. It needs `lengths`, longest first.
     """
 

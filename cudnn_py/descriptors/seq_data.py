@@ -61,7 +61,7 @@ def _by_axis(axes: Sequence[Axis], shape: Sequence[int]) -> dict[Axis, int]:
 class SeqDataDescriptor(Owner):
     """A row-major batch of sequences of vectors. `axes` names the axes of `shape`, and ends with "vector".
 
-    `lengths` gives the steps in use: one value for each batch entry, or for each of its beams, whatever the
+    `lengths` gives the positions in use: one value for each batch entry, or for each of its beams, whatever the
     order of the axes. The descriptor supplies cuDNN's host and device copies of them, so the two always agree.
     """
 

@@ -61,7 +61,10 @@ class TensorDescriptor(Owner):
         beta: float = 0.0,
         stream: object = None,
     ) -> None:
-        """`y = alpha * x + beta * y`, where this descriptor is that of `x`. Strides may differ, or else types."""
+        """Copy `x`, which this descriptor describes, as `y = alpha * x + beta * y`.
+
+        The two may differ in their strides, or else in their types.
+        """
         with launching(self, "transform", handle, stream) as launch:
             y_desc, y_data = unpair("y", y, TensorDescriptor)
             require_same_shape({"x": self, "y": y_desc}, same_dtype=False)

@@ -20,7 +20,9 @@ class Engine:
     """
 
     index: int
+    """cuDNN's number for the engine."""
     knobs: Knobs
+    """The name and the value of each knob that is set."""
     notes: frozenset[str]
     """cuDNN's numerical and behavior notes in lower case, such as "tensor_core" or "runtime_compilation"."""
     workspace_size: int | None

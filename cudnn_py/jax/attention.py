@@ -40,7 +40,7 @@ def dot_product_attention(
     precision: Any = None,
     module: Any = None,
 ) -> Any:
-    """As `jax.nn.dot_product_attention`, on (batch, steps, heads, size). A query that sees no key gives zeros.
+    """As `jax.nn.dot_product_attention`, on (batch, tokens, heads, size). A query that sees no key gives zeros.
 
     `softcap`, `sinks` and `alibi_slopes` are as in `ScaledDotProductAttention`. The keywords after those are the ones
     that Flax gives its `attention_fn`. `deterministic` turns dropout off, and every `precision` gets the highest.

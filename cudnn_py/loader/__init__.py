@@ -1,8 +1,8 @@
 """Finding and loading one consistent cuDNN.
 
 cuDNN aborts the process when one of its libraries is missing, and once loaded it cannot be unloaded.
-So the files are found (`search`) and read from disk (`release`) before any of them is opened.
-What differs between platforms is in `linux` and `windows`: names, the file format, and asking the linker.
+So the files are found and read from disk before any of them is opened. The first call that needs cuDNN does this;
+call `load` yourself to learn which cuDNN is in use.
 """
 
 from cudnn_py.loader.library import Library, load

@@ -23,9 +23,11 @@ class Library:
     path: str
     """The main library's file."""
     version: tuple[int, int, int]
+    """(major, minor, patch)."""
     cuda_version: tuple[int, int]
     """The CUDA release that it was built with."""
     cdll: ctypes.CDLL
+    """The main library, as `ctypes` opened it."""
     _release: Release = field(repr=False, compare=False)
     _unloaded: str = field(default="", repr=False, compare=False)
 

@@ -52,7 +52,7 @@ class _CacheItems(NamedTuple):
 
 
 class CacheInfo(_CacheItems):
-    """Unpacks as `plans`, `kernels` and `disk`. `captured` is an attribute beyond those items."""
+    """`captured` is an attribute beyond the three items."""
 
     plans: MemoryInfo
     kernels: MemoryInfo

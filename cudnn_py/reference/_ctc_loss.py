@@ -101,6 +101,6 @@ def ctc_loss_backward(
     reduction: Reduction = "mean",
     zero_infinity: bool = False,
 ) -> CTCLossGrads:
-    """The gradient includes the log-softmax. It is NaN on the steps of a sample whose loss is infinite."""
+    """The gradient includes the log-softmax. It is NaN at the positions of a sample whose loss is infinite."""
     _, gradient = _weighted(log_probs, targets, input_lengths, target_lengths, blank, reduction, zero_infinity)
     return CTCLossGrads(gradient * float64(dy)[..., None])

@@ -42,9 +42,9 @@ def multi_head_attention(
 ) -> torch.Tensor:
     """The output of a `torch.nn.MultiheadAttention` with these parameters, each of which gets its gradient.
 
-    The inputs are (steps, batch, size), or (batch, steps, size) with `batch_first`, or (steps, size).
+    The inputs are (tokens, batch, size), or (batch, tokens, size) with `batch_first`, or (tokens, size).
     `in_proj_weight` is the three projections stacked, or the sequence of them for a layer with `kdim` or `vdim`.
-    `dropout_p` applies in every call. The lengths are each sequence's steps in use; padded queries give zeros.
+    `dropout_p` applies in every call. The lengths are each sequence's tokens in use; padded queries give zeros.
     """
     require_dense(_NAME, query, key, value)
     q, k, v = autocast.to_lower_precision(query, key, value)

@@ -19,7 +19,7 @@ _CELLS = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
 
 
 def rnn(module: torch.nn.RNNBase, input: Any, hx: Any = None) -> tuple[Any, Any]:
-    """What `module(input, hx)` gives, for a `torch.nn.LSTM`, `GRU` or `RNN`. Each parameter gets its gradient.
+    """What `module(input, hx)` gives, for a `torch.nn.LSTM`, `nn.GRU` or `nn.RNN`, with its parameters' gradients.
 
     `input` may be batched, unbatched or a `PackedSequence`. The module's hooks do not run.
     """

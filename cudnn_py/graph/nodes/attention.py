@@ -89,7 +89,7 @@ class AttentionNodes(MatmulNodes, MovementNodes, PointwiseNodes, ReductionNodes)
         scale: float | None = None,
         lse: bool = False,
     ) -> GraphTensor | _Pair:
-        """Compute `softmax(score(scale * q @ k.mT)) @ v` on (batch, heads, steps, size) inputs, in the type of q.
+        """Compute `softmax(score(scale * q @ k.mT)) @ v` on (batch, heads, tokens, size) inputs, in the type of q.
 
         `score` gets the (batch, heads, queries, keys) scores, and returns new ones that pointwise nodes made of them.
         `scale` defaults to 1 / sqrt(size). `k` and `v` may have fewer heads than `q`. `lse` is as in `softmax`.

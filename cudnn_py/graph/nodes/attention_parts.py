@@ -51,10 +51,10 @@ class AttentionPartNodes(GraphCore):
 
     @named_errors
     def rope(self, x: GraphTensor, angles: GraphTensor, *, size: int | None = None, scale: float = 1.0) -> GraphTensor:
-        """Apply rotary position embeddings to x (batch, heads, steps, D), and then `scale`. It needs cuDNN 9.24.
+        """Apply rotary position embeddings to x (batch, heads, tokens, D), and then `scale`. It needs cuDNN 9.24.
 
         Of each head's last `size` values, by default all, value i and value `i + size / 2` turn together by
-        `angles[step, 0, 0, i]`. `angles` is float32, of (steps or more, 1, 1, size); its second half is not read.
+        `angles[token, 0, 0, i]`. `angles` is float32, of (tokens or more, 1, 1, size); its second half is not read.
         """
         *_, steps, whole = self._four_axes("x", x)
         size = whole if size is None else _checks.integer("size", size, 2, whole)

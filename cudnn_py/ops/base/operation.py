@@ -32,14 +32,22 @@ class Operation(Definition):
     Every operation has these options:
 
     - `deterministic`: use only routes that give the same bits each time.
-    - `allow_tf32`: let float32 products be rounded to TF32.
-    - `allow_copy`: copy arrays that cuDNN cannot take as they are. If False, refuse them.
-    - `autotune`: time the routes that apply, on scratch arrays, instead of choosing by rule.
+    - `allow_tf32`: let float32 products be rounded to TF32, which is faster and keeps 10 bits of the mantissa.
+    - `allow_copy`: if False, raise `NotSupportedError` where every route would have to copy an input or an output
+      into another layout, type or alignment, or pad it. Scratch work that belongs to the computation itself, such as
+      softmax's padding of short rows in the workspace, is not refused.
+    - `autotune`: time the routes that apply, on scratch arrays, instead of choosing by rule. That waits for the GPU.
     - `dynamic`: True serves all sizes from a few kernels, and False compiles for each shape. None starts with exact
       kernels, and turns to dynamic ones while sizes keep changing.
     - `route`: force one, for tests and benchmarks. The names may change between releases.
 
-    Work goes to `stream`, else to the stream of `handle`, else to the first input's current stream.
+    Besides its inputs, a call of any operation takes these keywords:
+
+    - `out`: the array to write the result to, in any strides, or a tuple of them for several results. What is None
+      or left out is allocated, in the class of the first input. An array that is written must not overlap any other.
+    - `stream`: a CUDA stream's address, or a stream from cuda.core, PyTorch, CuPy or Numba. Work goes to `stream`,
+      else to the stream of `handle`, else to the first input's current stream.
+    - `handle`: the `Handle` to launch with, in place of the thread's own.
     """
 
     @abstractmethod
@@ -54,8 +62,8 @@ class Operation(Definition):
     def backward(self, *inputs: Any, **keywords: Any) -> Any:
         """Compute the gradients, as a NamedTuple named after the inputs.
 
-        Pass `dy`, then forward's inputs and keywords again, and its results as `y=` and `saved=`. Gradients that are
-        not named in `needs`, and those of inputs that were None, are None.
+        Pass `dy`, the gradient of the output, then forward's inputs and keywords again, and its results as `y=` and
+        `saved=`. Gradients that are not named in `needs`, and those of inputs that were None, are None.
         """
 
     @abstractmethod

@@ -32,8 +32,11 @@ class BatchNorm(BatchNormMethods[Update]):
 
     `x` is (N, C, ...) with 2 to 5 axes, and the output has its channels first or last as `x` does. The four
     others are (C,), in float32 (float64 for float64 data) or in the type of `x`. Each may be None, except
-    the running statistics in inference. `momentum` and the unbiased running variance are as in PyTorch.
+    the running statistics in inference. `eps` is added to the variance.
 
+    - `training=True` normalizes with the batch's statistics, and False with the running ones.
+    - `momentum` is the batch's share in the new running statistics, which training writes in place. As in PyTorch,
+      the running variance is unbiased.
     - `update="return"` leaves the running statistics alone and outputs `(y, running_mean, running_var)`.
       No gradient flows through the new statistics. In annotations, its type is `BatchNorm[Literal["return"]]`.
     - `mode="per_activation"` normalizes over N alone, with parameters of shape (C, ...).

@@ -34,12 +34,16 @@ from cudnn_py.runtime.handle import Handle
 class CTCLoss(Operation):
     """Connectionist temporal classification: `op(log_probs, targets, input_lengths, target_lengths)`.
 
-    `log_probs` is (T, N, C), or (T, C) for one sample. It goes through a log-softmax over its classes, which leaves
-    log-probabilities as they are, so logits serve too. The gradient includes that log-softmax, as PyTorch's does.
+    `log_probs` is (T, N, C), for T positions, N samples and C classes, or (T, C) for one sample. It goes through a
+    log-softmax over its classes, which leaves log-probabilities as they are, so logits serve too. The gradient
+    includes that log-softmax, as PyTorch's does.
 
     `targets` is (N, S) with padding, or all samples' labels concatenated: on the host, or an int32 device array.
-    Both lengths are host sequences. Steps past an input's length never affect a result, and have a gradient of 0.
+    Both lengths are host sequences. Positions past an input's length never affect a result, and have a gradient of 0.
 
+    The call and `forward` may wait for their stream, since they read back a check of cuDNN's accuracy.
+
+    - `blank`: the class that stands for no label.
     - `reduction`: "mean" divides each loss by its target's length (at least 1) and averages those; "sum"; or "none".
     - `zero_infinity`: a sample that cannot be aligned has a loss and gradient of 0, instead of inf and NaN.
 

@@ -41,6 +41,9 @@ from cudnn_py.runtime.handle import Handle
 class MultiHeadAttention(Operation):
     """Attention with its projections: `op(q, k, v, weights, ...)`, where `weights` is from `pack_weights`.
 
+    `q_size`, `k_size` and `v_size` are the sizes of the input vectors, and `out_proj` is that of the output's. `bias`
+    gives each projection one. `dropout` is the share of the attention probabilities to drop.
+
     `qk_proj` and `v_proj` are sizes per head, and `qk_proj` may be a (query, key) pair. Where a projection
     is None, each head sees that input whole; without `out_proj`, the heads' outputs stand side by side.
     `k_size` and `v_size` default to `q_size`, and `scale` to 1 / sqrt(size of a head's keys).
@@ -53,9 +56,10 @@ class MultiHeadAttention(Operation):
 
     - `q_lengths`, `kv_lengths`: host sequences, or for half types int32 device arrays. Padding never affects a
       result, and comes back as zeros.
-    - `ranges`: the (start, stop) of each step's keys.
+    - `ranges`: the (start, stop) of the keys that each query position sees.
     - `residual`: added to the output.
-    - `step`: compute only that step, without `forward`. The rest of `out` is left alone, or is zeros if new.
+    - `step`: compute only the query at that position, as in decoding; `forward` does not take it. The rest of `out`
+      is left alone, or is zeros if new.
     - `seed`: required with `dropout`, which applies in every call. An integer, a device `int64[2]` of
       (seed, offset), or a `DropoutState`.
 

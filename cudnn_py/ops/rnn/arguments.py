@@ -25,7 +25,7 @@ class RNNKeywords(TypedDict, total=False):
 
 
 class RNNOutput(NamedTuple, Generic[A]):
-    """The last layer's output at every step, and every layer's final states. Only an LSTM has `c_n`."""
+    """The last layer's output at every position, and every layer's final states. Only an LSTM has `c_n`."""
 
     y: A
     h_n: A

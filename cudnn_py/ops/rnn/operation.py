@@ -30,14 +30,14 @@ class RNN(Operation):
     """Recurrent layers: `y, h_n, c_n = op(x, weights, h_0, c_0)`, where `weights` is from `pack_weights`.
 
     `cell` is "lstm", "gru", "tanh" or "relu". The other options and the shapes are those of `torch.nn.LSTM`:
-    `x` is (steps, batch, input_size), or has the batch first, and a state is (layers * directions, batch, size).
+    `x` is (positions, batch, input_size), or has the batch first, and a state is (layers * directions, batch, size).
     An initial state left out is zeros. Only an LSTM has `c_0` and `c_n`.
 
     Backward needs `y`. Its `dy` is the gradient of `y`, or a tuple that goes on to those of `h_n` and `c_n`.
 
     Keywords of a call:
 
-    - `lengths`: a host sequence. Padding never affects a result, and comes back as zeros.
+    - `lengths`: each sequence's length, on the host. Padding never affects a result, and comes back as zeros.
     - `seed`: an integer or a `DropoutState`, required with `dropout`, which applies between layers in every call.
 
     >>> op = dnn.RNN(cell="relu", input_size=1, hidden_size=1)

@@ -39,25 +39,34 @@ _WORTH_TF32 = 2**22  # scores
 
 @dataclass(frozen=True, kw_only=True)
 class ScaledDotProductAttention(Operation):
-    """Attention on (batch, heads, steps, size) arrays: `op(q, k, v, ...)` is `softmax(scale * q @ k.T + bias) @ v`.
+    """Attention on (batch, heads, tokens, size) arrays: `op(q, k, v, ...)` is `softmax(scale * q @ k.T + bias) @ v`.
 
     `k` and `v` may have fewer heads than `q`, and `v` another size. The output follows the layout of `q`.
-    `scale` defaults to 1 / sqrt(size). `causal` and `window` are as in `MultiHeadAttention`. `softcap` turns
-    each scaled score `s` into `softcap * tanh(s / softcap)` before the bias is added. A query that sees no key
-    gives zeros. Backward needs `y`.
+    A query that sees no key gives zeros. Backward needs `y`.
+
+    - `causal`: True lets query `i` see the keys up to `i`. "bottom_right" moves that diagonal so that each
+      sequence's last query sees its last key, as decoding needs.
+    - `scale`: multiplies the scores, by default by 1 / sqrt(size).
+    - `window`: (left, right), the number of keys that a query sees on either side of the diagonal. None leaves a
+      side open.
+    - `softcap`: turns each scaled score `s` into `softcap * tanh(s / softcap)` before the bias is added.
+    - `dropout`: the share of the attention probabilities to drop, in every call.
 
     Keywords of a call. Lengths, offsets and the page table are host sequences or int32 device arrays:
 
     - `bias`, `mask`: broadcast against the scores. True in the mask means "attend".
     - `sinks`: float32 (heads,). Each is one more score in every softmax of its head, with a value of 0.
     - `alibi_slopes`: float32 (heads,). A score loses the slope times its key's distance from the diagonal of `causal`.
-    - `q_lengths`, `kv_lengths`: the steps in use. Padding comes back as zeros.
+    - `q_lengths`, `kv_lengths`: each sequence's number of queries and of keys. Padding comes back as zeros.
     - `q_offsets`, `kv_offsets`: that side is ragged, (tokens, heads, size), and sequence `i` has the tokens from
       `offsets[i]` to `offsets[i + 1]`. `max_q_length` and `max_kv_length` bound offsets that are on the device.
-    - `page_table`: (batch, pages). `k` and `v` are then (pages, heads, page size, size). Forward only.
+    - `page_table`: (batch, pages), each sequence's pages in order. `k` and `v` are then (pages, heads, page size,
+      size). Forward only.
     - `q_descale`, `k_descale`, `v_descale`, `out_scale`: for FP8, single float32s on the device that multiply
       each input, and the output before it is rounded.
-    - `dy_descale`, `dq_scale`, `dk_scale`, `dv_scale`: the same for FP8's backward. `dscores_scale` spares it a launch.
+    - `dy_descale`, `dq_scale`, `dk_scale`, `dv_scale`: the same for FP8's backward.
+    - `dscores_scale`: multiplies the scores' gradient before it is rounded to FP8. Without it, backward launches
+      twice, first to find a good one.
     - `seed`: required with `dropout`. An integer, or a device `int64[2]` of (seed, offset).
 
     >>> q = k = dnn.asarray(np.zeros((1, 1, 4, 64)), "float16")
