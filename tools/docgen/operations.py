@@ -1,77 +1,54 @@
 """What operations' typed methods take and give.
 
-All six take the same inputs, and their other parameters are the same in every operation. So the inputs are listed once
-for each operation, and the other parameters once for all.
+All six take the same inputs, and their other parameters are the same in every operation. So the list of public names
+has the inputs once for each operation, and the other parameters once for all.
 """
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from typing import Any
 
-from docgen import source
-from docgen.source import Parameter
+from griffe import Class, Parameter, ParameterKind
+
+from docgen import signatures
+from docgen.signatures import spell
 
 METHODS = ("__call__", "forward", "backward", "infer", "infer_forward", "infer_backward")
 
 
-def _method(kind: type, name: str) -> tuple[ast.FunctionDef, Mapping[str, Any]]:
-    """The definition that follows any overloads, in whichever base has it, and the names in scope there."""
-    home = next(base for base in kind.__mro__ if name in vars(base))
-    body = source.definition(home.__module__, home.__name__).body
-    node = {part.name: part for part in body if isinstance(part, ast.FunctionDef)}[name]
-    return node, source.namespace(home.__module__)
+def _method(kind: Class, name: str) -> Any:
+    return next(each.members[name] for each in (kind, *kind.mro()) if name in each.members)
 
 
-def _parameters(kind: type, name: str) -> Iterator[tuple[str, bool]]:
-    """Each as it is spelled, and whether it may be passed by position. `Unpack`'s keywords are written out."""
-    node, scope = _method(kind, name)
-    by_position = True
-    for parameter in source.parameters(node, is_bound=True):
-        if parameter.name.startswith("**") and node.args.kwarg:
-            for keywords in source.mentioned(node.args.kwarg.annotation, scope):
-                yield from ((f"{key}=None", False) for key in getattr(keywords, "__annotations__", ()))
-        elif parameter == Parameter("*"):
-            by_position = False
-        else:
-            yield source.spell(parameter, scope), by_position
+def inputs(kind: Class, name: str = "infer") -> list[Parameter]:
+    return list(signatures.unpacked(signatures.parameters(_method(kind, name))))
 
 
-def inputs(kind: type) -> str:
-    """The signature of an operation's inputs."""
-    found = dict(_parameters(kind, "infer"))
-    leading, keywords = ([text for text in found if found[text] is by_position] for by_position in (True, False))
-    return f"({', '.join([*leading, '*', *keywords] if keywords else leading)})"
-
-
-def _around_inputs(kind: type, name: str) -> str:
-    own = set(_parameters(kind, "infer"))
-    found = list(_parameters(kind, name))
+def _around_inputs(kind: Class, name: str) -> list[Parameter]:
+    own, found = {spell([each]) for each in inputs(kind)}, {spell([each]): each for each in inputs(kind, name)}
     if not own <= set(found):
-        raise ValueError(f"{kind.__name__}.{name} must take the inputs of {kind.__name__}.infer, {inputs(kind)}")
-    others = [each for each in found if each not in own]
-    leading, keywords = ([text for text, how in others if how is by_position] for by_position in (True, False))
-    return f"({', '.join([*leading, '*inputs', *keywords, '**keywords'])})"
+        raise ValueError(f"{kind.name}.{name} must take the inputs of {kind.name}.infer, {spell(inputs(kind))}")
+    others = [Parameter(each.name, kind=each.kind, default=each.default) for k, each in found.items() if k not in own]
+    return [
+        *(each for each in others if each.kind is not ParameterKind.keyword_only),
+        Parameter("inputs", kind=ParameterKind.var_positional),
+        *(each for each in others if each.kind is ParameterKind.keyword_only),
+        Parameter("keywords", kind=ParameterKind.var_keyword),
+    ]
 
 
-def shared_signature(kinds: Iterable[type], name: str) -> str:
-    """A method's signature in all these operations, with `*inputs` and `**keywords` for each one's inputs."""
-    found = {_around_inputs(kind, name): kind.__name__ for kind in kinds}
+def shared_parameters(kinds: Iterable[Class], name: str) -> list[Parameter]:
+    """A method's parameters in all these operations, with `*inputs` and `**keywords` for each one's inputs."""
+    found = {spell(_around_inputs(kind, name)): kind for kind in kinds}
     if len(found) > 1:
-        differences = "; ".join(f"{kind} has {signature}" for signature, kind in found.items())
+        differences = "; ".join(f"{kind.name} has {signature}" for signature, kind in found.items())
         raise ValueError(f"all operations must have the same parameters in {name}, but {differences}")
-    return next(iter(found))
+    return _around_inputs(found.popitem()[1], name)
 
 
-def results(kind: type) -> dict[str, Any]:
+def results(kind: Class) -> dict[str, Class]:
     """The named tuples that an operation gives as its "output", "saved" and "grads"."""
-
-    def returned(name: str) -> list[Any]:
-        node, scope = _method(kind, name)
-        return list(filter(source.is_named_tuple, source.mentioned(node.returns, scope)))
-
-    output = returned("__call__")
-    saved = [each for each in returned("forward") if each not in output]
-    found = {"output": output, "saved": saved, "grads": returned("backward")}
+    output, forward, grads = (signatures.named_tuples(_method(kind, name).returns) for name in METHODS[:3])
+    found = {"output": output, "saved": [each for each in forward if each not in output], "grads": grads}
     return {label: kinds[0] for label, kinds in found.items() if kinds}

@@ -1,123 +1,94 @@
-"""The public names as a page for people, and as a list for a test."""
+"""The public names as an index for people, and as a list for a test."""
 
 from __future__ import annotations
 
-import ast
-import builtins
-import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
-from docgen import source
-from docgen.surface import TUPLES, UNNAMED, Entry
+from griffe import Class, ExprSubscript
 
-Sections = Mapping[str, Sequence[Entry]]
+from docgen import operations, signatures
+from docgen.surface import UNNAMED, Entry, Section
 
-_UNNAMED = [kind.__name__ for kind in UNNAMED]
-_PAGE = f"""# Reference
+_INDEX = """# API
 
 <!-- Written by tools/gen_docs.py from the docstrings. Edit those. -->
 
-These are all the public names, in `cudnn_py` unless a heading says otherwise. Anything else may change in any release.
-{" and ".join(f"`{name}`" for name in _UNNAMED)} is not imported by name, but its members are public.
+These are all the public names, in `cudnn_py` unless they say otherwise. Anything else may change in any release.
+`Owner` is not imported by name, but its members are public.
 
-An operation's options read back as attributes. Its inputs are shown once, as `op(...)`, and take the place of `*inputs`
-and `**keywords` in each of [`Operation`](#operation)'s methods. Editors and type checkers see the signatures in full.
-The examples follow `import numpy as np` and `import cudnn_py as dnn`.
-"""
-_TUPLES = """These are named tuples. Those with fields are generic in the type of their arrays, as in
-`RNNOutput[torch.Tensor]`, and hold `TensorSpec`s when they come from an `infer` method. A gradient is None if its input
-was, or if `needs` left it out."""
+On the built site, each name links to a page with its arguments, types, methods and examples. In Python,
+`help(dnn.BatchNorm)` shows the same text. The examples follow `import numpy as np` and `import cudnn_py as dnn`."""
 _LIST = """# The public names and signatures, written by tools/gen_docs.py.
 # Programs depend on each line: removing or changing one breaks them, and adding one is a lasting promise.
 """
+_NOT_IN_THE_LIST = ("cudnn_py.loader",)
 
 
-def _details(entry: Entry) -> list[str]:
-    """What the docstring leaves unsaid."""
-    choices = [
-        f"Names for `{name}`: {', '.join(map(json.dumps, texts))}."
-        for name, texts in entry.choices.items()
-        if not all(json.dumps(text) in entry.doc for text in texts)
-    ]
-    labels = {"result": "The result has", "items": "Each item has"}
-    tuples = [
-        f"{labels.get(label) or '`' + label.removeprefix('result') + '` has'} {_codes(names)}"
-        + (f" ({_link(entry.tuple_names[label])})." if label in entry.tuple_names else ".")
-        for label, names in entry.tuples.items()
-    ]
-    return choices + tuples
+def _first_sentence(doc: str) -> str:
+    paragraph = " ".join(doc.partition("\n\n")[0].split())
+    match = re.match(r"(?:`[^`]*`|[^`])*?(?<!\.)\.(?= |$)", paragraph)
+    return match[0] if match else paragraph
 
 
-def _link(name: str) -> str:
-    return f"`{name}`" if hasattr(builtins, name) else f"[`{name}`](#{name.lower()})"
-
-
-def _codes(names: Sequence[str]) -> str:
-    return ", ".join(f"`{name}`" for name in names)
-
-
-def _item(entry: Entry, caller: str = "") -> str:
-    name = caller if entry.name == "__call__" else entry.name
-    return f"- `{name}{entry.signature}`: " + " ".join([*entry.doc.split(), *_details(entry)])
-
-
-def _blocks(entry: Entry) -> Iterator[str]:
-    yield f"### {entry.name}"
-    head = [f"`{entry.name}{entry.signature}`"] if entry.signature else []
-    bases = [_link(base) for base in entry.bases]
-    yield " ".join(head + ([f"{'extends' if head else 'Extends'} {' and '.join(bases)}."] if bases else []))
-    yield re.sub(r"^>>> .*(?:\n.+)*", r"```pycon\n\g<0>\n```", entry.doc, flags=re.MULTILINE)
-    items = [f"- {line}" for line in _details(entry)]
-    items += [f"- Attributes: {_codes(entry.attributes)}."] if entry.attributes else []
-    caller = "run" if entry.name == "Run" else "plan" if entry.name.endswith("Plan") else "op"
-    yield "\n".join(items + [_item(member, caller) for member in entry.members])
-
-
-def _tuple(entry: Entry) -> list[str]:
-    return [f"### {entry.name}", f"`{entry.name}{entry.signature}`: {' '.join(entry.doc.split())}"]
-
-
-def page(sections: Sections) -> str:
-    blocks = [_PAGE.rstrip()]
-    for title, entries in sections.items():
-        blocks.append(f"## {title}")
-        if title.startswith("cudnn_py."):
-            blocks += [ast.get_docstring(source.tree(title)) or "", "\n".join(map(_item, entries))]
-        elif title == TUPLES:
-            blocks += [_TUPLES, *(block for entry in entries for block in _tuple(entry))]
-        else:
-            blocks += [block for entry in entries for block in _blocks(entry)]
+def index(sections: Sequence[Section]) -> str:
+    blocks = [_INDEX]
+    for section in sections:
+        prefix = f"{section.module}." if section.doc else ""
+        blocks += [f"## {section.title}", section.doc and f"`{section.module}`: {_first_sentence(section.doc)}"]
+        blocks.append("\n".join(f"- `{prefix}{each.name}`: {_first_sentence(each.doc)}" for each in section.entries))
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _nested(label: str, kind: Class) -> Iterator[tuple[str, Class]]:
+    yield label, kind
+    for part in signatures.fields(kind):
+        for inner in signatures.named_tuples(part.annotation):
+            yield from _nested(f"{label}.{part.name}", inner)
+
+
+def returned(entry: Entry) -> Iterator[tuple[str, Class]]:
+    """The named tuples in a function's result, under labels such as "items" and "result.disk"."""
+    returns = entry.source.returns if entry.source.is_function else None
+    for kind in signatures.named_tuples(returns):
+        yield from _nested("items" if isinstance(returns, ExprSubscript) else "result", kind)
+
+
+def _gives(name: str, label: str, kind: Class) -> list[str]:
+    return [f"{name} gives {label} ({', '.join(items)})"] if (items := signatures.items(kind)) else []
 
 
 def _lines(prefix: str, entry: Entry) -> Iterator[str]:
     name = f"{prefix}.{entry.name}"
-    yield name + entry.signature
+    yield name if entry.parameters is None else name + signatures.spell(entry.parameters)
     yield from (f"{name} extends {base}" for base in entry.bases)
-    yield from (f"{name} takes {key}={text!r}" for key, texts in entry.choices.items() for text in texts)
-    yield from (f"{name} gives {label} ({', '.join(names)})" for label, names in entry.tuples.items())
-    yield from (f"{name} gives {label} as {kind}" for label, kind in entry.tuple_names.items())
-    yield from (f"{name}.{attribute}" for attribute in entry.attributes)
+    for parameter in entry.parameters or ():
+        yield from (f"{name} takes {parameter.name}={text}" for text in signatures.choices(parameter.annotation))
+    yield from (line for label, kind in returned(entry) for line in _gives(name, label, kind))
+    if entry.is_operation:  # its call stands for all its typed methods
+        yield f"{name}.__call__{signatures.spell(operations.inputs(entry.source))}"
+        for label, kind in operations.results(entry.source).items():
+            yield from (*_gives(f"{name}.__call__", label, kind), f"{name}.__call__ gives {label} as {kind.name}")
     for member in entry.members:
-        yield from _lines(name, member)
+        yield from () if entry.is_operation and member.name in operations.METHODS else _lines(name, member)
 
 
-def names(sections: Sections) -> str:
+def names(sections: Sequence[Section]) -> str:
     """One promise a line. Classes that are not imported by name stand under `(unnamed)`."""
-    lines = [title for title in sections if title.startswith("cudnn_py.")]
-    for title, entries in sections.items():
-        prefix = title if title.startswith("cudnn_py.") else "cudnn_py"
-        lines += [line for each in entries for line in _lines("(unnamed)" if each.name in _UNNAMED else prefix, each)]
+    lines = []
+    for section in (each for each in sections if each.module not in _NOT_IN_THE_LIST):
+        lines += [section.module] if section.doc else []
+        for entry in section.entries:
+            lines += _lines("(unnamed)" if entry.name in UNNAMED else section.module, entry)
     return _LIST + "\n".join(sorted(lines)) + "\n"
 
 
-def undocumented(sections: Sections) -> list[str]:
-    """An operation's own call needs none, since its class describes the inputs."""
+def undocumented(sections: Sequence[Section]) -> list[str]:
+    """A plain attribute needs no docstring, since it reads back an argument or its class describes it."""
     found = []
-    for title, entries in sections.items():
-        for entry in entries:
-            found += [] if entry.doc else [f"{title}: {entry.name}"]
-            described = (member for member in entry.members if member.name != "__call__" or not member.tuples)
-            found += [f"{title}: {entry.name}.{member.name}" for member in described if not member.doc]
+    for section in sections:
+        for entry in section.entries:
+            found += [] if entry.doc else [f"{section.module}.{entry.name}"]
+            members = (each for each in entry.members if each.source.is_function or "property" in each.source.labels)
+            found += [f"{section.module}.{entry.name}.{member.name}" for member in members if not member.doc]
     return found
