@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import supervisor
-from report import chart, tables
+from report import chart, manual, tables
 from report.results import Results
 from sections import SECTIONS
 
@@ -27,12 +27,20 @@ def _parser() -> argparse.ArgumentParser:
     choice.add_argument("--only", nargs="+", choices=list(SECTIONS), metavar="NAME", help=", ".join(SECTIONS))
     choice.add_argument("--all", action="store_true", help=f"also run {slow}")
     choice.add_argument("--chart", type=Path, metavar="JSON", help="draw and print stored results; needs no GPU")
+    choice.add_argument("--manual", action="store_true", help="only write the manual's figures; needs no GPU")
+    parser.add_argument("--record", action="store_true", help=f"keep the results in {manual.FOLDER}, then as --manual")
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     options = parser.parse_args(arguments)
+    can_draw = importlib.util.find_spec("matplotlib")
+    if (options.manual or options.record) and not can_draw:
+        parser.error("the manual's chart needs matplotlib, which is not installed")
+    if options.manual:
+        manual.write()
+        return 0
     if options.chart:
         try:
             results = Results.load(options.chart)
@@ -52,7 +60,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     failures = list(results.failures())
     for place, trace in failures:
         print(f"FAILED {place}: {trace.strip().splitlines()[-1]}", file=sys.stderr)
-    if importlib.util.find_spec("matplotlib"):
+    if options.record:
+        for name in manual.record(results):
+            print(f"{name} is not recorded, since it failed or did not finish", file=sys.stderr)
+        manual.write()
+    if can_draw:
         chart.draw(results, out / "performance.svg")
     else:
         print("There is no chart, since matplotlib is not installed.", file=sys.stderr)

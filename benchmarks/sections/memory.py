@@ -28,7 +28,7 @@ _Problem = tuple[Any, list[Any]]  # an operation and its inputs
 
 
 def peaks() -> Iterator[Case]:
-    """The most bytes requested from PyTorch's allocator at once during a call on packed inputs, beside the call's
+    """The most bytes requested from PyTorch's allocator at once during a call on dense inputs, beside the call's
     results (outputs, saved state or gradients) and its plan's `workspace_size`. The shapes are those of the
     timings, with (128, 2048, 7, 7) in float16 and channels last for batch norm.
     """
