@@ -1,4 +1,4 @@
-"""The command line: `python -m cudnn_py doctor`."""
+"""The command line: `cudnn-py`, which is also `python -m cudnn_py`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ import multiprocessing
 import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
+from cudnn_py import __version__
 from cudnn_py.doctor.examination import examine
 from cudnn_py.doctor.text import as_text
 
@@ -24,8 +26,9 @@ def _seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"is {text!r}, but must be a number above 0 and up to {_LONGEST_TIMEOUT}")
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m cudnn_py")
+def main(arguments: Sequence[str] | None = None, program: str = "python -m cudnn_py") -> int:
+    parser = argparse.ArgumentParser(prog=program, description="NVIDIA cuDNN from pure Python.")
+    parser.add_argument("--version", action="version", version=f"cudnn_py {__version__}")
     doctor = parser.add_subparsers(dest="command", required=True).add_parser(
         "doctor",
         help="check that cuDNN can run here",
@@ -48,8 +51,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0 if report.ok else 1
 
 
-if __name__ == "__main__":
-    status = main()
+def run(program: str = "cudnn-py") -> NoReturn:
+    status = main(program=program)
     if multiprocessing.active_children():  # One that is stuck in the driver cannot be killed, and exit would wait.
         os._exit(status)
     sys.exit(status)
+
+
+if __name__ == "__main__":
+    run("python -m cudnn_py")

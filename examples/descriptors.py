@@ -62,6 +62,9 @@ def batch_norm(handle: dnn.Handle) -> None:
     report("Batch norm", [y, dx, dscale, dbias], [reference.batch_norm(*inputs).y, grads.x, grads.scale, grads.bias])
 
 
-with dnn.Handle() as handle:
-    attention(handle)
-    batch_norm(handle)
+try:
+    with dnn.Handle() as handle:
+        attention(handle)
+        batch_norm(handle)
+except (dnn.NoDeviceError, dnn.UnsupportedDeviceError) as error:
+    print(f"No kernel ran: {error.reason}")

@@ -8,6 +8,12 @@ import numpy as np
 import cudnn_py as dnn
 from cudnn_py import reference
 
+try:
+    dnn.Handle().close()
+except (dnn.NoDeviceError, dnn.UnsupportedDeviceError) as error:
+    print(f"No kernel ran: {error.reason}")
+    sys.exit()
+
 HEADS, KV_HEADS, SIZE, PAGES, PAGE_SIZE = 8, 2, 64, 12, 16
 rng = np.random.default_rng(0)
 

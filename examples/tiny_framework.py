@@ -1,6 +1,6 @@
 """A deep-learning framework in one file, trained on scikit-learn's digits. Needs a GPU, CuPy, scikit-learn and tqdm.
 
-CuPy supplies the arrays and the optimizer's kernel, and cudnn_py the layers. docs/frameworks.md walks through it.
+CuPy supplies the arrays and the optimizer's kernel, and cudnn_py the layers. docs/guides/frameworks.md explains it.
 """
 
 from __future__ import annotations
@@ -11,13 +11,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import cupy
 import numpy as np
-from sklearn.datasets import load_digits
-from sklearn.model_selection import train_test_split
-from tqdm import tqdm
 
 import cudnn_py as dnn
+
+try:
+    dnn.Handle().close()
+    import cupy
+    from sklearn.datasets import load_digits
+    from sklearn.model_selection import train_test_split
+    from tqdm import tqdm
+except (dnn.NoDeviceError, dnn.UnsupportedDeviceError) as error:
+    print(f"No kernel ran: {error.reason}")
+    sys.exit()
+except ImportError as error:
+    print(f"No kernel ran: this example needs CuPy, scikit-learn and tqdm ({error})")
+    sys.exit()
 
 SEED, BATCH, EPOCHS, RATE, HEADS = 0, 64, 30, 0.02, 4
 HELD_OUT, TARGET = 7 * BATCH, 0.97

@@ -13,7 +13,7 @@ from tests.graph.described import described  # noqa: E402, F401
 from tests.helpers import run_python, why_no_gpu  # noqa: E402
 from tests.isolation import no_earlier_shapes  # noqa: E402, F401
 
-pytest_plugins = ["tests.crashes", "tests.jit_only"]
+pytest_plugins = ["tests.crashes", "tests.jit_only", "tests.skips"]
 
 os.environ["CUDNN_PY_CACHE_DIR"] = ""  # for subprocesses too: tests neither use nor fill the user's cache
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # JAX would take most of a GPU that other workers share

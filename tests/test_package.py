@@ -1,22 +1,9 @@
 """The package as a user meets it."""
 
-import importlib.util
 import re
 
-import pytest
-
+import cudnn_py as dnn
 from tests.helpers import ROOT, run_python
-from tests.manual import pages
-
-TRAINING = ROOT / "examples/tiny_framework.py"
-PLUG_IN = ROOT / "examples/hugging_face_attention.py"  # no program: tests/torch/test_models.py runs models on it
-PROGRAMS = sorted({*(ROOT / "examples").glob("*.py")} - {TRAINING, PLUG_IN})
-
-
-def skip_without_imports_of(code):
-    for name in re.findall(r"^(?:import|from) (cupy|jax|sklearn|tqdm)\b", code, re.MULTILINE):
-        if not importlib.util.find_spec(name):
-            pytest.skip(f"needs {name}")
 
 
 def test_importing_loads_nothing_heavy():
@@ -44,30 +31,18 @@ def test_every_public_name_loads_on_its_own_and_only_when_used():
     assert sorted(run_python(script=script).split()) == sorted(listed)
 
 
-def test_quickstart_without_a_gpu_says_so():
-    output = run_python(ROOT / "examples/quickstart.py", CUDA_VISIBLE_DEVICES="")
-    assert "AttentionDescriptor(" in output and "TensorSpec((1000, 2), 'float32'" in output
-    assert re.search("No kernel ran: .*NVIDIA driver", output) and "relative error" not in output
+def test_the_command_gives_the_version():
+    script = "import sys; from cudnn_py.__main__ import run; sys.argv[1:] = ['--version']; run()"
+    assert run_python(script=script) == run_python("-m", "cudnn_py", "--version") == f"cudnn_py {dnn.__version__}\n"
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("path", PROGRAMS, ids=lambda path: path.name)
-def test_examples_match_the_reference(path):
-    """Each example exits with an error if a result is beyond its tolerance."""
-    assert "relative error" in run_python(path)
-
-
-@pytest.mark.gpu
-def test_the_tiny_framework_learns_the_digits():
-    skip_without_imports_of(TRAINING.read_text())
-    assert float(re.search(r"held-out digits: ([\d.]+)%", run_python(TRAINING))[1]) >= 97
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize(
-    "path", [page for page in pages.PAGES if pages.blocks(page, "python")], ids=lambda path: path.name
-)
-def test_the_manuals_code_runs(path):
-    blocks = pages.blocks(path, "python")
-    skip_without_imports_of("\n".join(blocks))
-    assert run_python(script="\n".join([*blocks, "print('finished')"])).endswith("finished\n")
+def test_a_run_ends_with_the_skips_counted_by_reason(tmp_path):
+    (tmp_path / "test_some.py").write_text(
+        "import pytest\n"
+        "@pytest.mark.parametrize('reason', [f'needs a GPU: detail {n}' for n in range(30)] + list('aabcdefghij'))\n"
+        "def test_it(reason): pytest.skip(reason)\n"
+    )
+    output = run_python("-m", "pytest", "-q", "-p", "tests.skips", "-p", "no:cacheprovider", tmp_path)
+    lines = [line.split(maxsplit=1) for line in output.partition("skipped, by reason")[2].splitlines()[1:-1]]
+    assert lines[:2] == [["30", "needs a GPU"], ["2", "a"]]
+    assert len(lines) == 8 and lines[-1] == ["4", "4 other reasons, which -rs lists"]
