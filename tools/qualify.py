@@ -1,7 +1,7 @@
 """Find out whether the cuDNN and the first GPU of this machine are safe with cudnn_py, and print that as Markdown.
 
 It runs a check of the engines that we name by index, each known fault's reproducer, both fuzzers and the test suite.
-The exit status is 1 if any of them shows a new failure, and 2 if they cannot run. See docs/upgrading.md.
+The exit status is 1 if any of them shows a new failure, and 2 if they cannot run. See docs/maintaining/new_release.md.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from cudnn_py.loader import names  # noqa: E402
 from cudnn_py.runtime import cuda  # noqa: E402
 from qualification import report, results  # noqa: E402
 
-PAGE = ROOT / "docs/qualified.md"
+PAGE = ROOT / "docs/reference/qualified.md"
 _NEEDED = ("hypothesis", "pytest", "tqdm", "xdist")
 
 
@@ -34,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--seconds", type=float, default=60, help="for each fuzzer")
     add("--seed", type=int, default=0, help="for the fuzzers")
     add("--out", type=Path, default=ROOT / "build/qualification", help="gets the logs, the results and record.json")
-    add("--record", action="store_true", help=f"also put the record in {RECORDS.name} and docs/{PAGE.name}")
+    add("--record", action="store_true", help=f"also put the record in {RECORDS.name} and {PAGE.name}")
     add("--add", type=Path, metavar="FILE", help="run nothing, and put another machine's record.json there")
     return parser
 

@@ -119,7 +119,7 @@ def run(
     if newest > recorded:
         print(
             f"\nRegeneration is due: cuDNN {dotted(newest)} is out, and the newest record is {dotted(recorded)}. "
-            "See docs/upgrading.md."
+            "See docs/maintaining/new_release.md."
         )
     return int(any(not passed and wheel not in excused for wheel, (passed, _) in outcomes.items()))
 

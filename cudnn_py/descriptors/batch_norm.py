@@ -74,7 +74,7 @@ class BatchNormDescriptor(Owner):
                 raise NotSupportedError(f"x has shape {x.shape}, but cuDNN takes (N, C) and up to 3 more axes")
             last = same_layout(x.spec, packed(x.shape, x.dtype, image_order(rank, channels_last=True)))
             if not last and not same_layout(x.spec, packed(x.shape, x.dtype)):
-                raise NotSupportedError(f"x has strides {x.strides}, but must be packed, channels first or last")
+                raise NotSupportedError(f"x has strides {x.strides}, but must be dense, channels first or last")
             self._set(x=x, mode=mode, eps=_checks.real("eps", eps, 0, 1e38), _channels_last=last)
             self._set(activation=activation, residual=_checks.flag("residual", residual))
             self._check_fusion()

@@ -40,7 +40,7 @@ class _FusedActivation(Owner):
 def _data(name: str, spec: TensorSpec, layout: FilterLayout) -> TensorDescriptor:
     """cuDNN tells layouts apart by the strides of size-1 axes too, so it gets the textbook ones."""
     if not same_layout(spec, laid_out(spec.shape, spec.dtype, layout)):
-        raise NotSupportedError(f"{name} has strides {spec.strides}, but must be packed, with the layout {layout!r}")
+        raise NotSupportedError(f"{name} has strides {spec.strides}, but must be dense, with the layout {layout!r}")
     if max(spec.shape[:2]) > MAX_AXIS:
         raise NotSupportedError(
             f"{name} has shape {spec.shape}, but the limit is {MAX_AXIS:,} samples or channels; Convolution has none"

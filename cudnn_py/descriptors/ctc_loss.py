@@ -23,7 +23,7 @@ MAX_AXIS = 65535
 ImpossibleMode = Literal["zero", "skip"]
 
 _MODES: dict[ImpossibleMode, int] = {"zero": c.CUDNN_CTC_ZERO_OOB_GRADIENTS, "skip": c.CUDNN_CTC_SKIP_OOB_GRADIENTS}
-# The other algorithm takes longer targets, but is reported to give NaN gradients for confident predictions.
+# The other algorithm takes longer targets, but see the fault 'ctc-non-deterministic'.
 _ALGORITHM = c.CUDNN_CTC_LOSS_ALGO_DETERMINISTIC
 
 

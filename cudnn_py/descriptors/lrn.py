@@ -144,4 +144,4 @@ def _arguments(
             descriptor = TensorDescriptor(plain.shape, plain.dtype, plain.strides)
             return {name: (descriptor, pointer) for name, (_, pointer) in given.items()}
     layouts = "first or last" if len(orders) > 1 else "first"
-    raise NotSupportedError(f"x has strides {x.strides}, but must be packed, channels {layouts}")
+    raise NotSupportedError(f"x has strides {x.strides}, but must be dense, channels {layouts}")

@@ -168,4 +168,4 @@ class PoolingDescriptor(Owner):
                     for name, spec in plain.items()
                 }
         found = ", ".join(f"{name} has strides {spec.strides}" for name, spec in specs.items())
-        raise NotSupportedError(f"{found}, but all must be packed alike, channels first or last")
+        raise NotSupportedError(f"{found}, but all must be dense alike, channels first or last")

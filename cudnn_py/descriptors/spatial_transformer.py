@@ -21,12 +21,12 @@ MAX_AXIS = 65535
 
 
 def max_channels(dtype: DType) -> int:
-    """The sampler's backward is reported to fail past 1,024 float32 channels. Float64 gets a margin."""
+    """The sampler's backward can fail past 1,024 float32 channels. Float64 gets a margin."""
     return 256 if dtype == FLOAT64 else 1024
 
 
 def max_points(channels: int) -> int:
-    """The most output pixels in one image, at half of the least size at which the sampler is reported to fail."""
+    """The most output pixels in one image, at half of the least size at which the sampler is known to fail."""
     return 2**25 >> max((channels - 1).bit_length(), 2)
 
 

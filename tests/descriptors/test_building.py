@@ -128,7 +128,7 @@ def batch_norm(shape=(4, 6, 3), strides=None, **options):
         (lambda: dnn.DropoutDescriptor(1.0, seed=0), dnn.BadParamError, "rate is 1.0"),
         (lambda: dnn.DropoutState(2**64), dnn.BadParamError, "seed is 18446744073709551616"),
         (lambda: dnn.BatchNormDescriptor(closed_tensor()), dnn.ClosedError, "x is a closed TensorDescriptor"),
-        (lambda: batch_norm(strides=(36, 6, 2)), dnn.NotSupportedError, "must be packed"),
+        (lambda: batch_norm(strides=(36, 6, 2)), dnn.NotSupportedError, "must be dense"),
         (lambda: batch_norm(activation="relu"), dnn.NotSupportedError, "only in mode 'spatial_persistent'"),
         (
             lambda: batch_norm((4, 6), mode="spatial_persistent", activation="relu", residual=True),

@@ -18,7 +18,7 @@ from tests.helpers import ROOT, why_no_gpu
 
 from .reports import command, python
 
-MANUAL = (ROOT / "docs/doctor.md").read_text()
+MANUAL = "".join((ROOT / "docs" / page).read_text() for page in ("guides/troubleshooting.md", "reference/stability.md"))
 NO_GPU = {"no-driver", "stub-driver", "no-gpu", "driver-failed", "old-driver"}
 
 

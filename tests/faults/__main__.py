@@ -1,4 +1,4 @@
-"""Run the reproducers of cuDNN's known faults, each in a process of its own. See docs/faults.md."""
+"""Run the reproducers of cuDNN's known faults, each in a process of its own. See docs/maintaining/testing.md."""
 
 import argparse
 import json

@@ -4,46 +4,25 @@ import pytest
 
 import cudnn_py as dnn
 from cudnn_py.runtime import faults
-from cudnn_py.runtime.faults.fault import LATER
+from docgen.faults import page
 from tests.helpers import ROOT
 
 
-def dotted(numbers):
-    return ".".join(map(str, numbers))
-
-
-def span(bounds):
-    if bounds is None:
-        return "all"
-    first, last = bounds
-    if last == LATER or first == (9,):
-        return f"{dotted(first)} and later" if last == LATER else f"up to {dotted(last)}"
-    return " to ".join(dict.fromkeys(map(dotted, bounds)))
-
-
-def engines(own):
-    knobs = " or ".join(f"{knob}={value}" for knob, value in own.knobs)
-    text = f"{own.graph.replace('_', ' ')} {', '.join(map(str, own.marks))}" + f" with {knobs}" * bool(knobs)
-    text += {None: "", False: " (full library)", True: " (JIT-only)"}[own.jit_only]
-    return f"{text} ({span(own.versions)})" if own.versions else text
-
-
-def row(fault):
-    versions = span(fault.versions) + (f", but not {dotted(fault.spared)}" if fault.spared else "")
-    versions += ", but not from {} on {}".format(*map(dotted, fault.mended)) if fault.mended else ""
-    where = (
-        f"`{fault.name}`",
-        versions,
-        span(fault.capabilities),
-        "; ".join(engines(own) for own in fault.engines if own.marks),
-    )
-    return f"| {' | '.join((*where, fault.condition, fault.effect, fault.route, fault.evidence))} |"
-
-
 def test_the_manual_lists_the_table():
-    listed = [line for line in (ROOT / "docs/faults.md").read_text().splitlines() if line.startswith("| `")]
-    wanted = [row(fault) for fault in faults.FAULTS.values()]
-    assert listed == wanted, "docs/faults.md lacks:\n" + "\n".join(line for line in wanted if line not in listed)
+    assert (ROOT / "docs/reference/faults.md").read_text("utf-8") == page(), "run `python tools/gen_docs.py`"
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("sdpa-decoding", "cuDNN 9.19 to 9.25.0, but not 9.24.1. GPUs 10.0 to 11.9. Engines: attention forward 3, 16."),
+        ("sdpa-no-keys", "Not from cuDNN 9.27 on GPUs of 9.0."),
+        ("instance-norm-stream", "cuDNN up to 9.21."),
+        ("resample-bfloat16", "resample fwd 3 (full library); resample fwd 2 (JIT-only)"),
+    ],
+)
+def test_an_entry_gives_its_bounds(name, words):
+    assert words in " ".join(page().partition(f"## {name}\n")[2].partition("## ")[0].split())
 
 
 def test_names_are_unique():

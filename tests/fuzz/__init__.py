@@ -1,1 +1,1 @@
-"""The differential fuzzer. docs/stress.md describes it."""
+"""The differential fuzzer. docs/maintaining/testing.md describes it."""

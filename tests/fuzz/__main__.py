@@ -1,4 +1,4 @@
-"""Compare drawn cases of every operation with the reference, on a GPU. See docs/stress.md."""
+"""Compare drawn cases of every operation with the reference, on a GPU. See docs/maintaining/testing.md."""
 
 import argparse
 import contextlib

@@ -1,4 +1,18 @@
-"""Deciding whether results are right."""
+"""Deciding whether results are right.
+
+NaN and infinities must be where the reference has them. But a result beyond its type's range may be infinite, and an
+infinity may have the other sign if a trial gives it that sign. After an input that is not finite, NaN and infinities
+may stand for each other, and a gradient is not checked where the reference's is NaN, nor at all if the output has NaN.
+Over the other elements, the norm of the error may be the sum of these:
+
+- the tests' tolerance, times the norm of the result. Max pooling has none, and a half type's `lse` a tenth
+- underflow: for each element, float16's smallest subnormal number, or 8 times another type's smallest normal one
+- conditioning: the most that the reference moves in trials with each input off by about a step of `rounding.py`
+- cancellation: one or two steps of the terms, where they cancel for any input, as in the norms and softmax
+
+Half-type data that goes straight into float32 arithmetic moves only by float32's step. `dy` is 0 beside a fused ReLU's
+kink, where its output is NaN, and where a pooling window has a tie or only -inf.
+"""
 
 import functools
 

@@ -1,4 +1,15 @@
-"""Moving a case's data into a range of values, within the domain where float32 sums can be right."""
+"""Moving a case's data into a range of values, within the domain where float32 sums can be right.
+
+- `huge` and `tiny` multiply the data by a power of two, or with `_dy` the gradient. `huge` is at most 4 for attention's
+  queries and 16 for `exp`, and a product is scaled as a whole. `outliers` makes a random few elements huge.
+- `zeros` makes a random half of the first input 0, and `all_zero` all of it.
+- `one_nan`, `one_inf` and `one_minus_inf` put that value in the first element of the first input, or of `dy`.
+- `negative` subtracts 100 from the data. In scaled dot-product attention it puts all scores near -120, in multi-head
+  attention it subtracts 8 from `k`, and a product's factors only change sign.
+- `nan_padding` fills the padding of attention's inputs and `dy`. That of CTC and `RNN` holds NaN in every range.
+- For CTC, `confident` adds 25 to the scores along one alignment, and `certain` 110, so that the other classes underflow
+  in float32. With `_against`, they favour a random class in each frame. `large` multiplies the scores by 25.
+"""
 
 import math
 

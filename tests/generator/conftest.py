@@ -35,7 +35,10 @@ def record(history, include):
     version = tuple(int(re.search(rf"#define {name} (\d+)", text)[1]) for name in VERSION_MACROS)
     if version not in history:
         due = version > max(history)
-        pytest.skip(f"cuDNN {dotted(version)} has no record" + due * ", so regeneration is due: see docs/upgrading.md")
+        pytest.skip(
+            f"cuDNN {dotted(version)} has no record"
+            + due * ", so regeneration is due: see docs/maintaining/new_release.md"
+        )
     return history[version]
 
 

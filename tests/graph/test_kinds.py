@@ -82,7 +82,9 @@ OTHERS = {
 def test_every_kind_is_a_node_or_has_a_reason():
     words = enums.words(c.cudnnBackendDescriptorType_t)
     kinds = [word.removeprefix("operation_") for word in words if word.startswith("operation_")]
-    assert sorted(kinds) == sorted([*_RULES, *(other.__name__ for other in OTHERS)]), "see docs/upgrading.md"
+    assert sorted(kinds) == sorted([*_RULES, *(other.__name__ for other in OTHERS)]), (
+        "see docs/maintaining/new_release.md"
+    )
 
 
 @pytest.mark.parametrize("other", OTHERS, ids=lambda other: other.__name__)

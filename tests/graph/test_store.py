@@ -81,7 +81,7 @@ def test_an_entry_in_another_format_is_not_read(store, monkeypatch):
 
 
 def test_the_manual_has_the_formats_version():
-    assert f"## Format, version {module.VERSION}\n" in (ROOT / "docs/caches.md").read_text()
+    assert f"## Format, version {module.VERSION}\n" in (ROOT / "docs/reference/stability.md").read_text()
 
 
 @posix

@@ -11,11 +11,10 @@ import tomllib
 import pytest
 
 from tests.helpers import ROOT, run_python
-from tests.manual.pages import PAGES, blocks
+from tests.manual.pages import PAGES, blocks, name_of
 
 FOLDERS = ("benchmarks", "bindings", "cudnn_py", "docs", "examples", "tests", "tools", ".ci")
-RUNNABLE = ("-m", "examples/quickstart.py", "tools/gen_bindings.py", "tools/gen_docs.py")
-READERS_OWN = "train.py"
+RUNNABLE = ("examples/quickstart.py", "tools/gen_bindings.py", "tools/gen_docs.py")
 STOP_ONCE_PARSED = """
     import argparse, os, runpy, sys
 
@@ -43,24 +42,26 @@ def arguments_of(program, words):
 
 
 def is_runnable(arguments):
-    needs_more = any(word in ("--version", "PATH") or "*" in word for word in arguments)  # a download, or files
-    return arguments[0] in RUNNABLE and (arguments[0] != "-m" or arguments[1] == "cudnn_py") and not needs_more
+    if arguments[0] == "-m":
+        return arguments[1] == "cudnn_py"
+    return arguments[0] in RUNNABLE and not {"--version", "PATH"} & {*arguments}  # a download, or files
 
 
 WITH_COMMANDS = [page for page in PAGES if blocks(page, "sh")]
 EVERY = [words for page in WITH_COMMANDS for words in commands(page)]
-PYTHON = list(dict.fromkeys(filter(None, (arguments_of("python", words) for words in EVERY))))
+OURS = [["python", "-m", "cudnn_py", *words[1:]] for words in EVERY if words[:1] == ["cudnn-py"]]
+PYTHON = list(dict.fromkeys(filter(None, (arguments_of("python", words) for words in EVERY + OURS))))
 PYTEST = list(dict.fromkeys(filter(None, (arguments_of("pytest", words) for words in EVERY))))
 SCRIPTS = [each for each in PYTHON if each[1:] and (ROOT / each[0]).is_file() and not is_runnable(each)]
 
 
-@pytest.mark.parametrize("page", WITH_COMMANDS, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_COMMANDS, ids=name_of)
 def test_the_syntax_the_files_and_the_extras(page):
     if shutil.which("bash"):
         subprocess.run(["bash", "-n"], input="".join(blocks(page, "sh")), text=True, check=True)
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     for word in (word for words in commands(page) for word in words):
-        if word.partition("/")[0] in FOLDERS or (word.endswith(".py") and word != READERS_OWN):
+        if word.partition("/")[0] in FOLDERS or word.endswith(".py"):
             assert any(ROOT.glob(word.partition("::")[0].rstrip("/"))), word
         if asked := re.fullmatch(r"\.\[(.*)\]", word):
             assert set(asked[1].split(",")) <= set(extras), word

@@ -7,9 +7,9 @@ import pytest
 
 import cudnn_py as dnn
 from tests.helpers import ROOT
-from tests.manual.pages import PAGES, anchors, prose
+from tests.manual.pages import PAGES, anchors, name_of, prose
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
 
 
 def links(page):
@@ -26,9 +26,19 @@ def test_links_and_anchors(page):
         assert not anchor or anchor in anchors(target), link
 
 
-def test_the_readme_links_to_every_page():
-    linked = {ROOT / link.partition("#")[0] for link in links(ROOT / "README.md")}
-    assert set((ROOT / "docs").glob("*.md")) <= linked
+def test_links_lead_from_the_readme_to_every_page_and_example():
+    """As plain Markdown, the manual has no menu."""
+    reached = [ROOT / "README.md"]
+    for page in reached:
+        if page in PAGES:
+            reached += {(page.parent / link.partition("#")[0]).resolve() for link in links(page)} - {*reached}
+    assert {*PAGES, *(ROOT / "examples").glob("*.py"), *(ROOT / "docs/pictures").iterdir()} <= {*reached}
+
+
+def test_every_environment_variable_of_ours_is_listed():
+    sources = "".join(path.read_text("utf-8") for path in (ROOT / "cudnn_py").rglob("*.py"))
+    names = set(re.findall(r"CUDNN_PY_\w+", sources))
+    assert names and names <= set(re.findall(r"\w+", prose(ROOT / "docs/reference/environment.md")))
 
 
 def found_in_pages(pattern):

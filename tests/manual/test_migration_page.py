@@ -1,4 +1,4 @@
-"""Every name that docs/migration.md gives for cudnn_py or for the C API exists. A GPU test runs its examples."""
+"""Every name that docs/guides/migration.md gives for cudnn_py or for the C API exists. A GPU test runs its examples."""
 
 import inspect
 import re
@@ -9,7 +9,7 @@ import cudnn_ctypes
 import cudnn_py as dnn
 from tests.helpers import ROOT
 
-PAGE = ROOT / "docs/migration.md"
+PAGE = ROOT / "docs/guides/migration.md"
 TEXT = PAGE.read_text("utf-8")
 
 

@@ -1,4 +1,4 @@
-"""The tables in docs/support.md say what the product answers, with whichever cuDNN is loaded."""
+"""The tables in docs/reference/support.md say what the product answers, with whichever cuDNN is loaded."""
 
 import dataclasses
 import itertools
@@ -19,7 +19,7 @@ from tests.manual.pages import table
 from tests.ops.discovery import DECLARATIONS, declaration_of
 from tests.ops.specs import half
 
-PAGE = ROOT / "docs/support.md"
+PAGE = ROOT / "docs/reference/support.md"
 HEADER, *ROWS = table(PAGE, "Operations")
 
 

@@ -92,7 +92,7 @@ class Declaration:
     valid_call: tuple[dict, dict]
     """Options, and inputs as specs. `tests/stress/test_arguments.py` replaces each in turn with wrong values."""
     support_sample: Callable[..., Call]
-    """Takes a type, and the `mode` if the row of `docs/support.md` names any. It gives a small call on specs."""
+    """Takes a type, and the `mode` if its row in the table of types names any. It gives a small call on specs."""
     past_the_memory: Callable[..., Call]
     """Takes a function that makes a spec from sizes, and gives a call whose results or workspace no GPU can hold."""
 

@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("true_float32"), pytest.m
 ATTENTION = "scaled_dot_product_attention"
 WITHOUT_SAMPLES = {"apply", "multi_head_attention", "rnn", "affine_grid"}
 REFUSALS = re.compile(r"return_indices is|dilation is|mode is|only 2-D|momentum is -|eps is -|x has shape \(0,\)")
-"""The limits in docs/pytorch.md."""
+"""The limits in docs/guides/pytorch.md."""
 RUNS = [(name, "float32") for name in sorted(set(ours.__all__) - WITHOUT_SAMPLES)]
 RUNS += [(ATTENTION, "bfloat16"), ("conv2d", "float16"), ("linear", "bfloat16")]
 

@@ -16,9 +16,9 @@ _GROUPS = {
 _MOST_FAILURES = 40
 _PAGE = """# Qualified releases
 
-`python tools/qualify.py --record` writes this page. [Upgrading](upgrading.md#5-qualify-on-a-gpu) says what it runs.
-[Testing](testing.md#what-has-run-where) says what else has been checked. The names are those of
-[the table of faults](faults.md).
+`python tools/qualify.py --record` writes this page, from
+[these checks](../maintaining/new_release.md#5-qualify-on-a-gpu).
+[Support](support.md#what-has-run-where) says what else has run. The names are those of [known faults](faults.md).
 """
 
 

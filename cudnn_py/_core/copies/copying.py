@@ -185,7 +185,7 @@ def _copy_forwards(recorder: Recorder, source: Region, target: Region, scale: fl
         return
     if source.dtype.name not in FLOATS:
         raise NotSupportedError(
-            f"{source.name} would have to be rearranged, which cuDNN cannot do for {source.dtype}; pass it packed"
+            f"{source.name} would have to be rearranged, which cuDNN cannot do for {source.dtype}; pass it dense"
         )
     target_strides, source_strides, shape = zip(*axes, strict=True)
     source, target = source.view(shape, source_strides), target.view(shape, target_strides)

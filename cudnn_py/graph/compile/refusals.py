@@ -12,7 +12,7 @@ _MOST_REASONS, _MOST_CHARACTERS = 4, 240
 _VIEWS = "a reshape, mT or the k of attention() needs an input that no other node reads; declare the array twice"
 _PLACES = {  # of the kinds of node that have engines only there
     "block_scale_dequantize": "dequantize has engines only before a matmul, whose operands must have one type",
-    "bn_bwd_weights": "batch_norm_backward_weights has an engine only in one pattern, which docs/graphs.md shows",
+    "bn_bwd_weights": "batch_norm_backward_weights has an engine only in one pattern; see docs/guides/graphs.md",
     "concat": "concatenate has an engine only along the channels, right after a channels-last convolution",
     "contract_band_matrix": "contract_band has an engine only in attention's backward",
     "gen_stats": "channel_sums has engines only after a convolution or a matmul",

@@ -68,7 +68,7 @@ def _require_order(name: str, tensor: GraphTensor, x: GraphTensor) -> None:
     wanted = packed(spec.shape, spec.dtype, axis_order(x.spec))
     if not same_layout(spec, wanted):
         strides = wanted.strides[-len(tensor.shape) :]
-        raise BadParamError(f"{name} has strides {tensor.strides}, but needs {strides} to be packed like x")
+        raise BadParamError(f"{name} has strides {tensor.strides}, but needs {strides} to be dense like x")
 
 
 class NormNodes(PointwiseNodes):

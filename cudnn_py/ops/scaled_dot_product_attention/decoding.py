@@ -128,7 +128,7 @@ def _located(recorder: Recorder, inputs: AttentionInputs, keys: int, key_capacit
     batch, _, steps, _ = inputs.q.shape
     if steps > 1:
         if inputs.bias:
-            raise NotSupportedError("k is packed, so with several queries this route takes no bias or mask")
+            raise NotSupportedError("k is dense, so with several queries this route takes no bias or mask")
         return inputs._replace(kv_offsets=tuple(range(0, batch * keys + 1, keys)), max_kv_length=key_capacity)
     # The kernel for one query is several times as fast, and takes pages but no offsets. So a page starts at each token.
     pages: dict[str, Any] = {}

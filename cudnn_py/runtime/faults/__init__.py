@@ -1,6 +1,6 @@
 """Where cuDNN is known to crash or to give wrong values, and how each case is avoided.
 
-docs/faults.md lists this table, and a test keeps the two in step.
+tools/gen_docs.py writes docs/reference/faults.md from this table.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """The faults of the fixed-function CTC loss."""
 
-from cudnn_py.runtime.faults.fault import ON_H100, REPORTED, Lab, row
+from cudnn_py.runtime.faults.fault import ON_H100, Lab, row
 
 
 @row(
@@ -32,7 +32,6 @@ def _(lab: Lab) -> None:
     condition="a CTC sample without labels",
     effect="its loss and gradient are wrong",
     route="CTCLoss computes that sample on its unfused route",
-    evidence=REPORTED,
 )
 def _(lab: Lab) -> None:
     lab.check_ctc(lab.ctc_case([(6, [1, 3, 3]), (4, [])]))
@@ -44,7 +43,6 @@ def _(lab: Lab) -> None:
     condition="a CTC sample with too few steps for its labels",
     effect="its loss is 0, and with more labels than steps the kernel goes out of bounds",
     route="CTCLoss gives inf, and never passes the second case to cuDNN",
-    evidence=REPORTED,
 )
 def _(lab: Lab) -> None:
     lab.check_ctc(lab.ctc_case([(3, [1, 1, 3]), (5, [5])]))
@@ -56,7 +54,7 @@ def _(lab: Lab) -> None:
     condition="the non-deterministic CTC algorithm on confident predictions",
     effect="the gradient is NaN",
     route="CTCLoss and CTCLossDescriptor use the deterministic one",
-    evidence=REPORTED,
+    evidence='reported to PyTorch in 2019, as "Disable nondeterministic CTCLoss from cuDNN"; not seen with 9.19.0',
 )
 def _(lab: Lab) -> None:
     samples = [(125, [*range(1, 10)]), (125, [1, 3, 5, 7, 9] * 4)]

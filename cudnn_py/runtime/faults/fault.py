@@ -16,7 +16,6 @@ LATER = (99, 9)
 """The upper bound of a range that has no known end."""
 
 ON_H100 = "measured on an H100 with 9.19.0"
-REPORTED = "reported by users of other bindings"
 IN_SOURCE = "read in the kernel source that 9.19.0 compiles at run time"
 IN_FRONTEND = "read in cudnn-frontend 1.35"
 IN_PYTORCH = "read in PyTorch 2.14"

@@ -1,6 +1,6 @@
 """The faults of the fixed-function calls, but for attention and CTC."""
 
-from cudnn_py.runtime.faults.fault import ON_H100, REPORTED, Lab, row
+from cudnn_py.runtime.faults.fault import ON_H100, Lab, row
 
 
 @row(
@@ -86,7 +86,6 @@ def _(lab: Lab) -> None:
     condition="max pooling with a large window and over 2^23 results",
     effect="the maxima are wrong",
     route="Pooling splits the work for windows of over 27 elements, and PoolingDescriptor refuses the call",
-    evidence=REPORTED,
 )
 def _(lab: Lab) -> None:
     with lab.known_right():
@@ -100,7 +99,6 @@ def _(lab: Lab) -> None:
     condition="cudnnReduceTensor's maximum of only -inf, or minimum of only inf",
     effect="its result is the last finite number",
     route="Reduce corrects it, in a second pass",
-    evidence=REPORTED,
 )
 def _(lab: Lab) -> None:
     for mode, sign in (("max", -1), ("min", 1)):
@@ -114,7 +112,6 @@ def _(lab: Lab) -> None:
     condition="the spatial transformer on a batch of 65,536, over 1,024 channels, or a 4096 by 4096 output",
     effect="it fails with a bare status",
     route="GridSample and AffineGrid split the work, and SpatialTransformerDescriptor refuses the call",
-    evidence=REPORTED,
 )
 def _(lab: Lab) -> None:
     with lab.known_right():

@@ -102,7 +102,7 @@ def _(lab: Lab) -> None:
     name="pointwise-gaps",
     condition="a pointwise graph on a tensor that has no axis with a stride of 1",
     effect="it succeeds with wrong values",
-    route="Graph refuses it; declare the tensor packed, and bind will copy an array in other strides",
+    route="Graph refuses it; declare the tensor dense, and bind will copy an array in other strides",
     evidence=ON_H100,
 )
 def _(lab: Lab) -> None:

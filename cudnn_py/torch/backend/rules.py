@@ -1,4 +1,4 @@
-"""Whether a match is faster as our operation, and can be planned. docs/performance.md has the timings."""
+"""Whether a match is faster as our operation, and can be planned. docs/maintaining/routes.md has the timings."""
 
 from __future__ import annotations
 

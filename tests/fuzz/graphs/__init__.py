@@ -1,1 +1,1 @@
-"""The fuzzer for graphs: `python -m tests.fuzz.graphs`. See docs/stress.md."""
+"""The fuzzer for graphs: `python -m tests.fuzz.graphs`. See docs/maintaining/testing.md."""

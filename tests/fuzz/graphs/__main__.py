@@ -1,4 +1,4 @@
-"""Compare random graphs with their evaluation in NumPy, on a GPU and on each engine. See docs/stress.md."""
+"""Compare random graphs with their values in NumPy, on a GPU and on each engine. See docs/maintaining/testing.md."""
 
 import argparse
 import collections

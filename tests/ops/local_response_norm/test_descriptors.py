@@ -82,8 +82,8 @@ def test_wrong_tensors_are_refused_before_any_launch(handle):
         (pair(2, 3, 4), "2 or 3 more axes"),
         (pair(2, 3, 4, 5, dtype="bfloat16"), "x is bfloat16"),
         (pair(65536, 1, 1, 1), "the limit is 65,535"),
-        (pair(2, 3, 4, 5, layout="sliced"), "must be packed, channels first or last"),
-        (pair(2, 3, 4, 5, 6, layout="channels_last"), "must be packed, channels first$"),
+        (pair(2, 3, 4, 5, layout="sliced"), "must be dense, channels first or last"),
+        (pair(2, 3, 4, 5, 6, layout="channels_last"), "must be dense, channels first$"),
     ]:
         with pytest.raises(dnn.NotSupportedError, match=f"^LRNDescriptor.forward: .*{message}"):
             lrn.forward(handle, *tensors)

@@ -90,7 +90,7 @@ def test_wrong_tensors_are_refused_before_any_launch(handle):
         (tensor(2, 3, 1, 4), y, dnn.BadParamError, "even padded is smaller"),
         (x, tensor(2, 3, 4, 2), dnn.BadParamError, r"y has shape \(2, 3, 4, 2\), but x .* gives \(2, 3, 2, 2\)"),
         (x, tensor(2, 3, 2, 2, dtype="float16"), dnn.BadParamError, "y is float16, but x is float32"),
-        (x, tensor(2, 3, 2, 2, layout="channels_last"), dnn.NotSupportedError, "packed alike"),
+        (x, tensor(2, 3, 2, 2, layout="channels_last"), dnn.NotSupportedError, "dense alike"),
         (tensor(65536, 1, 2, 2), tensor(65536, 1, 1, 1), dnn.NotSupportedError, "the limit is 65,535"),
         (x, y, dnn.BadParamError, "x has 16 bytes, but cuDNN needs 480"),
     ]:
