@@ -22,7 +22,6 @@ On the built site, each name links to a page with its arguments, types, methods 
 _LIST = """# The public names and signatures, written by tools/gen_docs.py.
 # Programs depend on each line: removing or changing one breaks them, and adding one is a lasting promise.
 """
-_NOT_IN_THE_LIST = ("cudnn_py.loader",)
 
 
 def _first_sentence(doc: str) -> str:
@@ -76,7 +75,7 @@ def _lines(prefix: str, entry: Entry) -> Iterator[str]:
 def names(sections: Sequence[Section]) -> str:
     """One promise a line. Classes that are not imported by name stand under `(unnamed)`."""
     lines = []
-    for section in (each for each in sections if each.module not in _NOT_IN_THE_LIST):
+    for section in sections:
         lines += [section.module] if section.doc else []
         for entry in section.entries:
             lines += _lines("(unnamed)" if entry.name in UNNAMED else section.module, entry)
