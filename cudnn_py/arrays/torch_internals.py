@@ -103,7 +103,7 @@ def is_plain_eager() -> bool:
 
 
 def direct_apply(function: Any) -> Callable[..., Any]:
-    """Give an `autograd.Function`'s `apply` without its Python part, which is for `torch.func` and takes 3 µs."""
+    """Give an `autograd.Function`'s `apply` without its Python part, which is for `torch.func` and costs host time."""
     return super(torch.autograd.Function, function).apply  # type: ignore[no-any-return]
 
 

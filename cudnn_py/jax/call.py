@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from cudnn_py.arrays.spec import TensorSpec, packed
 from cudnn_py.ops.base.contract import contract_of, outputs_of, traits_of
 from cudnn_py.ops.base.operation import Operation
+from cudnn_py.ops.base.plans import has_opaque_reserve
 from cudnn_py.ops.base.traits import Split
 
 Arrays = Mapping[str, Any]
@@ -68,8 +69,7 @@ class Call(NamedTuple):
         return {name: spec for name, spec in specs.items() if name != RESERVE or spec.size}
 
     def has_opaque_reserve(self, inputs: Mapping[str, Any]) -> bool:
-        saved = named("saved", self.op.infer_forward(**inputs)[1]) if self.part != "output" else {}
-        return RESERVE in saved and saved[RESERVE].size is None
+        return self.part != "output" and has_opaque_reserve(self.op.infer_forward(**inputs)[1])
 
     def splits(self, arrays: Arrays) -> list[AxisOf]:
         """List the ways to cut the call, each as a function from an array's name to its axis."""

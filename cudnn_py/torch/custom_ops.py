@@ -15,6 +15,7 @@ from torch.utils.flop_counter import register_flop_formula
 
 from cudnn_py.arrays.spec import TensorSpec, byte_spec
 from cudnn_py.errors import NotSupportedError
+from cudnn_py.ops.base.plans import has_opaque_reserve
 from cudnn_py.torch import reserve
 from cudnn_py.torch.call import Call, Values
 from cudnn_py.torch.encoding import decode
@@ -100,7 +101,7 @@ def _fake_output(*encoded: Any) -> list[Any]:
 def _fake_forward(*encoded: Any) -> list[Any]:
     call, values = decode(*encoded)
     output, saved = call.op.infer_forward(**(specs := call.specs(values)))
-    if reserve.is_opaque(saved):
+    if has_opaque_reserve(saved):
         saved = saved._replace(reserve=byte_spec(reserve.padded_size(call, specs)))
     return _empty([*_listed(call, output), *_updated_specs(call, values), *saved], values[0])
 

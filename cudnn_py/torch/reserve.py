@@ -2,6 +2,7 @@
 
 Only a plan knows the true size. So forward returns a padded tensor that the usual routes fit in, and uses the start
 of it. A reserve that does not fit is dropped, and backward runs forward again to get it back.
+It is always the last item of `saved`.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from cudnn_py.arrays.spec import TensorSpec
-from cudnn_py.ops.base.plans import MAX_ROUTES
+from cudnn_py.ops.base.plans import MAX_ROUTES, has_opaque_reserve
 from cudnn_py.torch.call import Call, Values
 
 
@@ -25,11 +26,6 @@ class Padding(NamedTuple):
     def within(self, padded: Any) -> Any:
         """Give the part that is the reserve, or None if it does not fit."""
         return padded[: self.size] if self.size <= self.padded_size else None
-
-
-def is_opaque(saved: Any) -> bool:
-    """Tell from the specs that `infer_forward` gives. Such a reserve is always the last item."""
-    return getattr(saved, "reserve", None) is not None and saved.reserve.size is None
 
 
 def padded_size(call: Call, specs: dict[str, Any]) -> Any:
@@ -54,7 +50,7 @@ def padding_of(call: Call, values: Values) -> Padding | None:
 @functools.lru_cache(maxsize=1024)
 def _padding(call: Call, layouts: tuple[Any, ...], device: int) -> Padding | None:
     specs = call.named([TensorSpec(*parts) if is_tensor else parts for is_tensor, parts in layouts])
-    if not is_opaque(call.op.infer_forward(**specs)[1]):
+    if not has_opaque_reserve(call.op.infer_forward(**specs)[1]):
         return None
     call = call.with_options(dynamic=bool(call.op.dynamic), autotune=False)
     size = call.op.plan_forward(**specs, device=device).saved.reserve.size

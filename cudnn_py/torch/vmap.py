@@ -9,7 +9,8 @@ import torch
 
 from cudnn_py.arrays.torch_internals import pytree
 from cudnn_py.errors import NotSupportedError
-from cudnn_py.torch import custom_ops, reserve
+from cudnn_py.ops.base.plans import has_opaque_reserve
+from cudnn_py.torch import custom_ops
 from cudnn_py.torch.call import Call
 from cudnn_py.torch.encoding import decode
 
@@ -47,7 +48,7 @@ def _ways_to_join(op: Any, text: str, tensors: Any, integers: Any, *rest: Any) -
     """List an axis, or None, for each tensor among the arguments and for each result. The arguments are one item's."""
     call, values = decode(text, tensors, integers)
     inputs, ways = call.checked_inputs(values), []
-    if call.contract.seeded or call.updates or (op is not custom_ops.output and _has_opaque_reserve(call, values)):
+    if call.contract.seeded or call.updates or (op is not custom_ops.output and _keeps_a_reserve(call, values)):
         return []
     for split in call.traits.splits(inputs):
         if any(name in split.inputs and not is_tensor for name, is_tensor in call.inputs):
@@ -64,8 +65,8 @@ def _ways_to_join(op: Any, text: str, tensors: Any, integers: Any, *rest: Any) -
     return ways
 
 
-def _has_opaque_reserve(call: Call, values: Any) -> bool:
-    return reserve.is_opaque(call.op.infer_forward(**call.specs(values))[1])
+def _keeps_a_reserve(call: Call, values: Any) -> bool:
+    return has_opaque_reserve(call.op.infer_forward(**call.specs(values))[1])
 
 
 def _joined(tensor: Any, dim: int | None, axis: int | None, count: Any) -> Any:

@@ -19,7 +19,7 @@ from cudnn_py.ops.base.plans import (
     OutputPlan,
     Problem,
     backward_of,
-    has_open_reserve,
+    has_opaque_reserve,
 )
 
 plan_cache: Cache[Any] = Cache(1024)
@@ -95,7 +95,7 @@ def backward_plan(problem: Problem, views: Mapping[str, View], needs: tuple[str,
 def _forward_of(problem: Problem, reserve: TensorSpec | None) -> ForwardPlan:
     """Find the plan of the forward call that filled this reserve."""
     specs = problem.contract.specs(problem.inputs, True)
-    if reserve is None or not has_open_reserve(specs):
+    if reserve is None or not has_opaque_reserve(specs.saved):
         return plan_for(ForwardPlan, problem)
     problem.require_fit(problem.contract.results(specs.output, specs.saved))
     position = reserve.size % MAX_ROUTES

@@ -125,7 +125,7 @@ class ForwardPlan(_OperationPlan):
 
     def __init__(self, problem: Problem, specs: Specs, route: Route, position: int) -> None:
         contract, saved = problem.contract, specs.saved
-        if has_open_reserve(specs):
+        if has_opaque_reserve(specs.saved):
             capacity = problem.require_fit(contract.results(specs.output, saved))
             recorder = Recorder(problem.device, capacity=capacity, dynamic=problem.dynamic)
             size = problem.record(recorder, route.reserve_size)
@@ -255,9 +255,9 @@ def backward_of(forward: ForwardPlan, dy: Mapping[str, TensorSpec], needs: tuple
         route = route.backward_fallback
 
 
-def has_open_reserve(specs: Specs) -> bool:
-    """Tell whether `saved` has a reserve whose size only a route knows."""
-    reserve = getattr(specs.saved, "reserve", None)
+def has_opaque_reserve(saved: Any) -> bool:
+    """Tell whether these specs have a reserve whose size only a route knows."""
+    reserve = getattr(saved, "reserve", None)
     return reserve is not None and reserve.size is None
 
 
