@@ -1,6 +1,7 @@
 """The package as a user meets it."""
 
 import re
+import tomllib
 
 import cudnn_py as dnn
 from tests.helpers import ROOT, run_python
@@ -29,6 +30,13 @@ def test_every_public_name_loads_on_its_own_and_only_when_used():
     """
     listed = re.findall(r'"(\w+)",', (ROOT / "cudnn_py/__init__.pyi").read_text())
     assert sorted(run_python(script=script).split()) == sorted(listed)
+
+
+def test_the_long_description_has_no_link_into_the_checkout():
+    hook = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["metadata"]["hooks"]
+    [rule] = hook["fancy-pypi-readme"]["substitutions"]
+    text = re.sub(rule["pattern"], rule["replacement"], (ROOT / "README.md").read_text("utf-8"))
+    assert "under the MIT licence." in text and not re.search(r"\]\((?!https://)", text)
 
 
 def test_the_command_gives_the_version():

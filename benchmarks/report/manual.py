@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from report import chart, summary, tables
-from report.results import COMPILATIONS, Results, Section
+from report.results import COMPILATIONS, OURS, Results, Section
 
 ROOT = Path(__file__).resolve().parents[2]
 FOLDER, CHART = "benchmarks/recorded", "docs/pictures/performance.svg"
@@ -60,7 +60,7 @@ def _for_users(section: Section) -> Section:
     """Without the details that only help in tuning."""
 
     def is_kept(name: str) -> bool:
-        return name.startswith((f"{COMPILATIONS},", "fastest way", "whole")) or "slowest" in name
+        return name.startswith((f"{COMPILATIONS},", OURS, "fastest way", "whole"))
 
     rows = [replace(row, details={k: v for k, v in row.details.items() if is_kept(k)}) for row in section.rows]
     return replace(section, rows=rows)

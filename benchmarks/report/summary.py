@@ -33,7 +33,7 @@ class Line(NamedTuple):
 _BOTH = "forward+backward"
 _WORK = (
     Work("layer and RMS norm", "norms", (_BOTH,), is_headline=True),
-    Work("convolution + bias + residual + ReLU", "fusions", ("convolution", _BOTH), is_headline=True),
+    Work("fused convolution, on one shape", "fusions", ("convolution", _BOTH), is_headline=True),
     Work("multi-head attention", "multi_head_attention", (_BOTH,), is_headline=True),
     Work("batch norm", "batch_norm_training", is_headline=True),
     Work("batch norm, inference", "batch_norm_random"),

@@ -23,6 +23,7 @@ def cases() -> Iterator[Case]:
     """A function of `cudnn_py.torch` and `torch.autograd.grad` of all its inputs, in float16, on data so small that the
     GPU keeps up. The median of alternating batches of 200 calls. PyTorch's figure is that of its fastest backend.
     Autograd runs backward in a thread of its own, unless `set_multithreading_enabled(False)` keeps it in the caller's.
+    A whole step changes threads only once, so the rows with one thread are nearer to what each of its layers costs.
     """
     for threads, name in product((2, 1), ("batch norm", "convolution", "attention", "layer norm")):
         yield {"function": name, "threads": str(threads)}, partial(_measure, name, threads)

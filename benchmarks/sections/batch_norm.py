@@ -43,7 +43,7 @@ def inference() -> Iterator[Case]:
 
 
 def random_inference() -> Iterator[Case]:
-    """The same on 30 random shapes, each in a random type. Two in five have channels first, as many have them last,
+    """Inference on 30 random shapes, each in a random type. Two in five have channels first, as many have them last,
     and the rest are (rows, channels). The elements (2^22 to 2^27), the channels (16 to 2,048, in steps of 16) and the
     side of an image (7 to 112) are uniform in their logarithms. Each shape gets its own kernels, with dynamic=False.
     """

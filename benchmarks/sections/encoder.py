@@ -25,7 +25,8 @@ def cases() -> Iterator[Case]:
     norms and attention of `cudnn_py.torch`. The 200 steps have 8 sequences of a distinct length from 16 to 512, drawn
     log-uniformly. The known length is their median, and comes first, so it has exact kernels. The figures are the
     median wall time until the GPU is done, from empty caches. PyTorch's is that of its fastest attention backend. A
-    second process then takes the same steps with the disk cache that these left.
+    second process then takes the same steps with the disk cache that these left. There ours alone pays for PyTorch's
+    own layers being slower at a new length, which the sides share in the first process.
     """
     yield {"model": f"{_LAYERS} layers"}, _measure
 

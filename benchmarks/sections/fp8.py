@@ -19,7 +19,7 @@ _CHECKED_ROWS = 64
 
 def cases() -> Iterator[Case]:
     """The output alone, in bfloat16, from float8_e4m3fn operands of (rows, in, out). PyTorch is `torch._scaled_mm`
-    with its default accumulation.
+    with its default accumulation. Only the first shape was tuned on.
     """
     for sizes, scales in product(_SIZES, ("tensor", "row")):
         yield {"sizes": str(sizes), "a scale for each": scales}, partial(_measure, *sizes, scales == "row")
