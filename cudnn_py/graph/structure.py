@@ -122,7 +122,8 @@ class Structure(NamedTuple):
         return [node for node in self.nodes if node.kind.startswith(prefixes)]
 
     def describe(self, node: Node) -> str:
-        return f"{node.title}({', '.join(tensor.name for tensor in self.operands(node))})"
+        axis = f", axis={node.option('axis')}" if node.mode == "gen_index" else ""
+        return f"{node.title}({', '.join(tensor.name for tensor in self.operands(node))}{axis})"
 
     def lines(self) -> Iterator[str]:
         for tensor in self.tensors:

@@ -6,10 +6,9 @@ from unittest import mock
 import cudnn_py as dnn
 from cudnn_py import loader
 from cudnn_py.runtime import cuda, faults
-from cudnn_py.runtime.faults.fault import ROWS, Fault
+from cudnn_py.runtime.faults.fault import ROWS, Fault, span
 from tests.faults.lab import Lab
 from tests.faults.provoked import NotRunError, ProvokedError
-from tests.faults.test_table import span
 from tests.fuzz.running import context_is_broken
 from tests.helpers import why_no_gpu
 

@@ -242,7 +242,7 @@ def norm_with_one_added_to_its_scale(b, g, shape):
     b.expect(g.norm("rms", x, w + 1, eps=1e-6), expected, "bfloat16")
 
 
-@case(("plain",), ("by hand",), ("causal",), ("alibi",), ("capped",))
+@case(("plain",), ("by hand",), ("causal",), ("alibi",), ("capped",), ("logic",), ("documents",))
 def attention(b, g, kind):
     (q, qs), (k, ks), (v, vs) = b.normal((2, 4, 128, 64), layout="bshd"), *(b.normal((2, 2, 192, 64)) for _ in "kv")
     rows, columns = np.indices((128, 192))
@@ -260,6 +260,18 @@ def attention(b, g, kind):
         slope, slopes = b.given(0.5 ** np.arange(3, 7).reshape(4, 1, 1), "float32")
         y = g.attention(q, k, v, lambda s: s + (index(s, 3) - index(s, 2)) * slope)
         scores = scores + (columns - rows) * slopes
+    elif kind == "logic":
+
+        def window_or_first_keys(s):
+            row, column = index(s, 2), index(s, 3)
+            return g.pointwise("binary_select", s, -np.inf, ~(column > row) & (column > row - 32) | (column < 4))
+
+        y = g.attention(q, k, v, window_or_first_keys)
+        scores = np.where((columns <= rows) & (columns > rows - 32) | (columns < 4), scores, -np.inf)
+    elif kind == "documents":
+        start, starts = b.given(np.arange(128)[:, None] // 50 * 50, "int32")
+        y = g.attention(q, k, v, lambda s: g.pointwise("binary_select", s, -np.inf, index(s, 3) >= start))
+        scores = np.where(columns >= starts, scores, -np.inf)
     elif kind == "capped":
         bias, biases = b.normal((128, 192))
         y = g.attention(q, k, v, lambda s: g.pointwise("tanh_fwd", s / 2) * 2 + bias)

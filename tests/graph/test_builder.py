@@ -88,7 +88,7 @@ VALUES = {
     r"needs \(1, 8, 1, 1\) for batch": lambda g, x: g.norm("batch", x, new(g, 1, 4, 1, 1)),
     "mean is missing": lambda g, x: g.norm("batch", x, new(g, 1, 8, 1, 1)),
     "bias is missing": lambda g, x: g.norm_forward("instance", x, new(g, 1, 8, 1, 1)),
-    "packed like x": lambda g, x: g.norm("layer", x, new(g, 1, 8, 4, 4, layout="channels_last")),
+    "dense like x": lambda g, x: g.norm("layer", x, new(g, 1, 8, 4, 4, layout="channels_last")),
     "seed has shape": lambda g, x: g.rng(x.shape, seed=new(g, 2, dtype="int64"), offset=x),
     r"page_table has shape .* \(2, 1, 3, 1\)": lambda g, x: g.paged_cache_load(
         x, new(g, 2, 1, 1, 1, dtype="int32"), new(g, 2, 1, 2, 1, dtype="int32"), (2, 8, 9, 4)

@@ -128,6 +128,34 @@ def test_float32_matmul_needs_leave(described):
     refused(cases.make("matmul-float32-2-packed"), described, "matmul-tf32")
 
 
+@pytest.mark.parametrize("first", ["constant", "input"])
+def test_the_scores_as_the_second_operand_of_a_select(described, first):
+    """With cuDNN 9.19, this kills a process that plans it."""
+    b = Bench()
+    q, k, v = (b.normal((2, 2, 64, 64))[0] for _ in range(3))
+    fill = b.normal((2, 2, 64, 64))[0] if first == "input" else -np.inf
+
+    def score(scores):
+        query, key = (b.graph.pointwise("gen_index", scores, axis=axis) for axis in (2, 3))
+        return b.graph.pointwise("binary_select", fill, scores, key > query)
+
+    b.expect(b.graph.attention(q, k, v, score), None)
+    assert ", axis=2)" in str(b.graph)
+    if loader.load().version < (9, 27):
+        refused(b, described, "sdpa-select-order")
+    else:
+        assert b.graph.engines(described)
+
+
+@pytest.mark.parametrize(("score", "node"), [(lambda s, x: s + x * 2, "mul"), (lambda s, x: x - s, "sub")])
+def test_a_score_that_does_not_start_from_the_scores_is_told_so(described, score, node):
+    b = Bench()
+    q, k, v, x = (b.normal((2, 2, 64, 64))[0] for _ in range(4))
+    b.expect(b.graph.attention(q, k, v, lambda scores: score(scores, x)), None)
+    with pytest.raises(dnn.NotSupportedError, match=rf"first operand of {node}\(.*\) must be computed from the scores"):
+        b.graph.engines(described)
+
+
 @pytest.mark.parametrize("dtype", ["bool", "uint8"])
 def test_a_whole_mask_of_bytes_in_attention(described, dtype):
     """With cuDNN 9.13 to 9.27, this kills a process that plans it."""

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from cudnn_py.loader.names import dotted
 from cudnn_py.runtime import faults
-from cudnn_py.runtime.faults.fault import LATER, Bounds, Engines, Fault
+from cudnn_py.runtime.faults.fault import Engines, Fault, span
 
 _PAGE = """# Known cuDNN faults
 
@@ -23,31 +24,20 @@ Fused attention has one for each generation of GPUs. Ampere's, which is 1 in for
 Each fault has [a reproducer](../maintaining/testing.md#reproducers)."""
 
 
-def _dotted(numbers: Sequence[int]) -> str:
-    return ".".join(map(str, numbers))
-
-
-def _span(bounds: Bounds) -> str:
-    first, last = bounds
-    if last == LATER or first == (9,):
-        return f"{_dotted(first)} and later" if last == LATER else f"up to {_dotted(last)}"
-    return " to ".join(dict.fromkeys(map(_dotted, bounds)))
-
-
 def _engines(own: Engines) -> str:
     knobs = " or ".join(f"{knob}={value}" for knob, value in own.knobs)
     text = f"{own.graph.replace('_', ' ')} {', '.join(map(str, own.marks))}" + f" with {knobs}" * bool(knobs)
     text += {None: "", False: " (full library)", True: " (JIT-only)"}[own.jit_only]
-    return f"{text} ({_span(own.versions)})" if own.versions else text
+    return f"{text} ({span(own.versions)})" if own.versions else text
 
 
 def _bounds(fault: Fault) -> Iterator[str]:
     if fault.versions:
-        yield f"cuDNN {_span(fault.versions)}" + (f", but not {_dotted(fault.spared)}." if fault.spared else ".")
+        yield f"cuDNN {span(fault.versions)}" + (f", but not {dotted(fault.spared)}." if fault.spared else ".")
     if fault.capabilities:
-        yield f"GPUs {_span(fault.capabilities)}."
+        yield f"GPUs {span(fault.capabilities)}."
     if fault.mended:
-        yield "Not from cuDNN {} on GPUs of {}.".format(*map(_dotted, fault.mended))
+        yield "Not from cuDNN {} on GPUs of {}.".format(*map(dotted, fault.mended))
     if engines := "; ".join(_engines(own) for own in fault.engines if own.marks):
         yield f"Engines: {engines}."
 

@@ -27,6 +27,7 @@ class _Attention(NamedTuple):
     biases: list[TensorSpec]
     has_byte_mask: bool
     has_strided_operand: bool
+    selects_scores_second: bool
     keep_probability: float
 
     @property
@@ -70,6 +71,7 @@ def _read(graph: Structure) -> _Attention | None:
         biases=[tensor.spec for tensor in added if tensor.role == "input" and tensor.spec.dtype.kind != "i"],
         has_byte_mask=any(_has_byte_mask(graph, node, is_forward) for node in graph.of_kind("pointwise")),
         has_strided_operand=any(spec.shape[3] > 1 and spec.strides[3] > 1 for spec in beside_scores),
+        selects_scores_second=any(_selects_second(graph, node) for node in graph.after(scores)),
         keep_probability=next((node.option("probability", 1) for node in graph.of_kind("rng")), 1),
     )
 
@@ -80,6 +82,11 @@ def _has_byte_mask(graph: Structure, node: Node, is_forward: bool) -> bool:
         if is_mask and role == "input" and spec.dtype.itemsize == 1:
             return True
     return False
+
+
+def _selects_second(graph: Structure, node: Node) -> bool:
+    is_computed = [tensor.role in ("virtual", "output") for tensor in graph.operands(node)]
+    return node.mode == "binary_select" and is_computed[:2] == [False, True]
 
 
 def loses_keys(size: int, v_size: int) -> bool:
@@ -114,6 +121,7 @@ _CONDITIONS: dict[str, Callable[[_Attention], bool]] = {
     "sdpa-lone-row": lambda a: not a.is_forward and a.batch == a.heads == a.queries == 1,
     "sdpa-ragged-ampere": lambda a: a.is_forward and a.is_ragged,
     "sdpa-ragged-head-sizes": lambda a: not a.is_forward and a.is_ragged and loses_keys(a.size, a.v_size),
+    "sdpa-select-order": lambda a: a.selects_scores_second,
     "sdpa-strided-operand": lambda a: a.has_strided_operand,
     "sdpa-wide-values": lambda a: a.is_forward and a.size <= 128 < a.v_size,
 }

@@ -9,7 +9,7 @@ from cudnn_py.arrays.spec import TensorSpec, byte_range, packed, same_layout
 from cudnn_py.graph.compile.fusion_guards import led_by_an_input
 from cudnn_py.graph.compile.merging import merge_axes
 from cudnn_py.graph.compile.special_guards import misplaced_bands
-from cudnn_py.graph.structure import Node, Structure, axis_order, with_rank
+from cudnn_py.graph.structure import Node, Setting, Structure, axis_order, with_rank
 from cudnn_py.runtime.faults import has_fault
 
 _MATRIX_RANK = 3  # a matmul and gen_index need a batch axis
@@ -17,7 +17,7 @@ _COMMUTATIVE = ("add", "mul", "min", "max", "cmp_eq", "cmp_neq")
 
 
 def for_cudnn(graph: Structure) -> Structure:
-    return merge_axes(merge_rows(align_ranks(order_operands(fold_views(drop_unused(graph))))))
+    return merge_axes(merge_rows(align_ranks(order_operands(fold_views(widen_logic(drop_unused(graph)))))))
 
 
 def drop_unused(graph: Structure) -> Structure:
@@ -31,6 +31,21 @@ def drop_unused(graph: Structure) -> Structure:
         return node._replace(writes=(node.writes[0], *used))
 
     return graph._replace(nodes=tuple(trimmed(node) if node in optional else node for node in graph.nodes))
+
+
+def widen_logic(graph: Structure) -> Structure:
+    """Compute the logic on attention's scores in float32. The engines take booleans only for the mask of lengths."""
+    if graph.kind != "attention forward" or any(len(node.reads) > 2 for node in graph.of_kind("matmul")):
+        return graph
+    boolean, wide = (Setting("pointwise_math_prec", f"CUDNN_DATA_{name}") for name in ("BOOLEAN", "FLOAT"))
+
+    def widened(node: Node) -> Node:
+        if not (node.inner and node.mode.startswith("logical_")):
+            return node
+        settings = tuple(wide if setting == boolean else setting for setting in node.inner.settings)
+        return node._replace(inner=node.inner._replace(settings=settings))
+
+    return graph._replace(nodes=tuple(map(widened, graph.nodes)))
 
 
 def fold_views(graph: Structure) -> Structure:

@@ -1,5 +1,7 @@
 """The faults of fused attention that were measured."""
 
+from typing import Any
+
 from cudnn_py.runtime.faults.fault import IN_FRONTEND, LATER, ON_H100, Engines, Lab, row
 
 _FORWARD, _BACKWARD = "attention forward", "attention backward"
@@ -257,6 +259,24 @@ def _(lab: Lab) -> None:
 def _(lab: Lab) -> None:
     offsets = {"q_offsets": [0, 100, 228], "kv_offsets": [0, 128, 300]}
     lab.check_attention(lab.attention(size=256, v_size=128, causal=True, **offsets), "qkv", configurations=1)
+
+
+@row(
+    name="sdpa-select-order",
+    condition="fused attention with a binary_select that has a constant or an input first, and the scores second",
+    effect="asking for an engine kills the process",
+    route="Graph refuses it; put the scores first, and reverse the condition",
+    evidence="measured with 9.19.0, for a described H200 and B200; 9.27.0 and 9.29.0 do not crash",
+    versions=((9,), (9, 26)),
+    is_in_planning=True,
+)
+def _(lab: Lab) -> None:
+    def score(scores: Any) -> Any:
+        query, key = (lab.g.pointwise("gen_index", scores, axis=axis) for axis in (2, 3))
+        return lab.g.pointwise("binary_select", -1e9, scores, key > query)
+
+    lab.output(lab.g.attention(*(lab.input((2, 4, 128, 64)) for _ in "qkv"), score))
+    lab.plan_graph()
 
 
 @row(

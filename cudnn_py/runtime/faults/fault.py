@@ -94,6 +94,14 @@ def row(**fields: Any) -> Callable[[Callable[[Lab], None]], None]:
     return lambda reproducer: ROWS.__setitem__(Fault(**fields), reproducer)
 
 
+def span(bounds: Bounds) -> str:
+    """Spell a range of versions or compute capabilities."""
+    first, last = bounds
+    if last == LATER or first == (9,):
+        return f"{_foreign.dotted(first)} and later" if last == LATER else f"up to {_foreign.dotted(last)}"
+    return " to ".join(dict.fromkeys(map(_foreign.dotted, bounds)))
+
+
 def _between(value: Sequence[int] | None, bounds: Bounds | None) -> bool:
     return (
         value is None or bounds is None or (bounds[0] <= tuple(value) and tuple(value[: len(bounds[1])]) <= bounds[1])
