@@ -24,7 +24,7 @@ page_table = rng.permutation(PAGES).reshape(2, -1).astype("int32")
 lengths = np.array([5, 60], "int32")
 cache: dict[str, Any] = {"k": dnn.asarray(k), "v": dnn.asarray(v), "page_table": dnn.asarray(page_table)}
 
-attention = dnn.ScaledDotProductAttention()
+attention = dnn.ScaledDotProductAttention(causal="bottom_right")  # each query is its sequence's newest token
 plan = attention.plan(dnn.TensorSpec((2, HEADS, 1, SIZE), "float16"), **cache, kv_lengths=dnn.TensorSpec((2,), "int32"))
 y, errors = dnn.DeviceArray(plan.output), []
 

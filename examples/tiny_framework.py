@@ -144,7 +144,7 @@ class Captured:
         # The graph goes on using every temporary and workspace, so their pool must serve nothing else.
         self.pool, self.stream = cupy.cuda.MemoryPool(), stream
         with stream, cupy.cuda.using_allocator(self.pool.malloc):
-            function()  # plans and compiles, which cannot be done during capture
+            function()  # creates the handle and plans, before the capture
             stream.begin_capture()
             self.result = function()
             self.graph = stream.end_capture()

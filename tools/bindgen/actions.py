@@ -56,8 +56,8 @@ _RULES = [
         None,
         "",
         "function",
-        "The wildcards in `bindings/overlay.toml` put the pointers of getters and setters on the host: list any that "
-        "is not under `[device]`.",
+        "Wildcards in `bindings/overlay.toml` take every pointer of a getter or setter for a host pointer. If one "
+        "points to the GPU, list it under `[device]`.",
     ),
 ]
 
@@ -65,7 +65,7 @@ _RULES = [
 def for_breaks(differences: Iterable[Difference], usage: Usage) -> Iterator[str]:
     for entry in differences:
         if entry.breaks:
-            files = usage.files(entry.name, entry.enum)
+            files = [file for file in usage.files(entry.name, entry.enum) if file.startswith("cudnn_py/")]
             if entry.kind in (diff.FUNCTION, diff.STRUCT):  # every C call passes through there
                 files = [*dict.fromkeys(["cudnn_py/_foreign.py", *files])]
             where = f" in {code(files)}" if files else ""

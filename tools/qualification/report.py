@@ -17,7 +17,7 @@ _MOST_FAILURES = 40
 _PAGE = """# Qualified releases
 
 `python tools/qualify.py --record` writes this page, from
-[these checks](../maintaining/new_release.md#5-qualify-on-a-gpu).
+[the checks and outcomes described here](../maintaining/new_release.md#5-qualify-on-a-gpu).
 [Support](support.md#what-has-run-where) says what else has run. The names are those of [known faults](faults.md).
 """
 
