@@ -55,6 +55,9 @@ not_in_nav: |
   /start/examples/
   /maintaining/core.md
 
+extra_css:
+  - width.css
+
 hooks:
   - tools/docgen/hooks.py
 
