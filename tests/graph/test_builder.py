@@ -180,3 +180,11 @@ def test_a_view_that_cannot_replace_its_input_stays_a_node(strides, reads_twice)
     x = new(g, 4, 4)
     g.output("y", g.reshape(x, (4, 4), strides) + (x if reads_twice else 1))
     assert for_cudnn(g._structure()).of_kind("reshape")
+
+
+def test_a_mask_made_with_pythons_equality_gets_a_warning():
+    g = dnn.Graph()
+    x, y = new(g, 4, 8), new(g, 4, 8)
+    with pytest.warns(RuntimeWarning, match="the mask is the constant False.*cmp_eq") as caught:
+        g.pointwise("binary_select", x, 0, x == y)
+    assert caught[0].filename == __file__

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import warnings
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias, cast, get_args
 
@@ -107,6 +108,9 @@ class PointwiseNodes(GraphCore):
         tensors = [self._own(f"operand {i}", x) for i, x in enumerate(operands) if not isinstance(x, numbers.Real)]
         if not tensors:
             raise TypeError("every operand is a number, but one must be a tensor of this graph")
+        if mode == "binary_select" and isinstance(operands[2], bool):
+            cure = "`==` and `!=` add no node, so compare tensors with the modes 'cmp_eq' and 'cmp_neq'"
+            warnings.warn(f"the mask is the constant {operands[2]}: {cure}", RuntimeWarning, stacklevel=3)
         shape = _broadcast(tensors)
         options = _options(mode, {"lower": lower, "upper": upper, "slope": slope, "alpha": alpha, "beta": beta})
         if mode == "gen_index":
