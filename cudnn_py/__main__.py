@@ -26,7 +26,8 @@ def _seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"is {text!r}, but must be a number above 0 and up to {_LONGEST_TIMEOUT}")
 
 
-def main(arguments: Sequence[str] | None = None, program: str = "python -m cudnn_py") -> int:
+def main(arguments: Sequence[str] | None = None) -> int:
+    program = "python -m cudnn_py" if __name__ == "__main__" else "cudnn-py"
     parser = argparse.ArgumentParser(prog=program, description="NVIDIA cuDNN from pure Python.")
     parser.add_argument("--version", action="version", version=f"cudnn_py {__version__}")
     doctor = parser.add_subparsers(dest="command", required=True).add_parser(
@@ -51,12 +52,12 @@ def main(arguments: Sequence[str] | None = None, program: str = "python -m cudnn
     return 0 if report.ok else 1
 
 
-def run(program: str = "cudnn-py") -> NoReturn:
-    status = main(program=program)
+def run() -> NoReturn:
+    status = main()
     if multiprocessing.active_children():  # One that is stuck in the driver cannot be killed, and exit would wait.
         os._exit(status)
     sys.exit(status)
 
 
 if __name__ == "__main__":
-    run("python -m cudnn_py")
+    run()

@@ -10,6 +10,7 @@ import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 
 from report import chart, summary, tables
@@ -82,9 +83,9 @@ def _summary(lines: Sequence[summary.Line]) -> str:
 
 def _headlines(lines: Sequence[summary.Line]) -> str:
     """The slow cases stand beside the others."""
-    fast, slow = ([each for each in lines if (each.mean >= chart.LEVEL) is side] for side in (True, False))
-    cells = [[(each.work.name, _span(each)) for each in side] + [("", "")] * len(lines) for side in (fast, slow)]
-    rows = [(*left, *right) for left, right in zip(*cells, strict=False)][: max(len(fast), len(slow))]
+    fast = [(each.work.name, _span(each)) for each in lines if each.mean >= chart.LEVEL]
+    slow = [(each.work.name, _span(each)) for each in lines if each.mean < chart.LEVEL]
+    rows = ((*left, *right) for left, right in zip_longest(fast, slow, fillvalue=("", "")))
     return tables.table(("as fast or faster", "speed", "slower", "speed"), rows)
 
 

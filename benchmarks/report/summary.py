@@ -10,13 +10,14 @@ from report.results import ALLOCATING, BOUND, COMPILED, JAX, OURS, PYTORCH, Resu
 
 
 class Work(NamedTuple):
-    """The cases of a section that have each of `words` in their label. `ours` and `rival` name two of their sides."""
+    """The cases of a section whose label has each of `words`, and none of `but_not`. `ours` and `rival` are sides."""
 
     name: str
     section: str
     words: tuple[str, ...] = ()
     rival: str = PYTORCH
     ours: str = OURS
+    but_not: tuple[str, ...] = ()
     is_headline: bool = False
 
 
@@ -52,7 +53,7 @@ _WORK = (
     Work("models via torch.compile, beside Inductor", "backend", rival=COMPILED),
     Work("models without torch.compile, eager", "models", ("eager",), is_headline=True),
     Work("a bound run's time on the CPU", "host", ours=BOUND),
-    Work("a plain call's time on the CPU", "host", ours=ALLOCATING),
+    Work("a plain call's time on the CPU", "host", ours=ALLOCATING, but_not=("forward", "backward")),
     Work("layer norm at a new size", "dynamic_layer_norm", ("wall",)),
     Work("decoding at a new length", "decode", is_headline=True),
 )
@@ -64,8 +65,7 @@ def lines(recorded: Mapping[str, Results]) -> list[Line]:
     for work in _WORK:
         results = recorded[work.section]
         rows = (row for row in results.sections[work.section].rows if all(word in row.label for word in work.words))
-        if work.ours == ALLOCATING:  # the same calls as the bound run's, and not those under autograd
-            rows = (row for row in rows if BOUND in row.figures)
+        rows = (row for row in rows if not any(word in row.label for word in work.but_not))
         ratios = [ratio for row in rows if (ratio := row.ratio(work.rival, work.ours))]
         found.append(Line(work, ratios, results.hardware["GPU"]))
     return found

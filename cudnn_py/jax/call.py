@@ -14,6 +14,7 @@ from cudnn_py.ops.base.contract import contract_of, outputs_of, traits_of
 from cudnn_py.ops.base.operation import Operation
 from cudnn_py.ops.base.plans import has_opaque_reserve
 from cudnn_py.ops.base.traits import Split
+from cudnn_py.ops.common.seeding import SEED_AND_OFFSET
 
 Arrays = Mapping[str, Any]
 AxisOf = Callable[[str], int | None]
@@ -45,7 +46,7 @@ class Call(NamedTuple):
         """Give the inputs as `infer` and `plan` take them. A seed is four uint32s, since JAX may lack int64."""
         orders = dict(self.layouts)
         return dict(self.host) | {
-            name: TensorSpec((2,), "int64") if name == "seed" else packed(x.shape, x.dtype, orders.get(name))
+            name: SEED_AND_OFFSET if name == "seed" else packed(x.shape, x.dtype, orders.get(name))
             for name, x in arrays.items()
             if "." not in name
         }
@@ -74,8 +75,8 @@ class Call(NamedTuple):
     def splits(self, arrays: Arrays) -> list[AxisOf]:
         """List the ways to cut the call, each as a function from an array's name to its axis."""
         self.op.infer(**(inputs := self.inputs(arrays)))
-        splits = traits_of(self.op).splits(contract_of(self.op).as_inputs(inputs))
-        return [self._axes(split) for split in splits if split.inputs.keys().isdisjoint(dict(self.host))]
+        splits = traits_of(self.op).usable_splits(contract_of(self.op).as_inputs(inputs), dict(self.host))
+        return [*map(self._axes, splits)]
 
     def _axes(self, split: Split) -> AxisOf:
         outputs = getattr(outputs_of(self.op), "_fields", ("y",))

@@ -5,6 +5,9 @@ So the files are found and read from disk before any of them is opened. The firs
 call `load` yourself to learn which cuDNN is in use.
 """
 
+# `search` finds the files, and `release` reads them. What differs between platforms is in `linux` and `windows`:
+# names, the file format, and asking the linker.
+
 from cudnn_py.loader.library import Library, load
 
 __all__ = ["Library", "load"]

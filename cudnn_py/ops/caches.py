@@ -52,7 +52,7 @@ class _CacheItems(NamedTuple):
 
 
 class CacheInfo(_CacheItems):
-    """`captured` is an attribute beyond the three items."""
+    """Unpacks as `plans`, `kernels` and `disk`. `captured` is an attribute beyond those items."""
 
     plans: MemoryInfo
     kernels: MemoryInfo

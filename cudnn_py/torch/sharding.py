@@ -23,7 +23,7 @@ def outputs(call: Call, values: Values) -> list[Any]:
     named = call.named(values)
     mesh = _mesh_of(call, named)
     arrays = {name: named[name] for name, is_tensor in call.inputs if is_tensor and not _is_on_host(call, name, named)}
-    chosen = _choose(call.traits.splits(call.checked_inputs(values)), mesh, named, arrays)
+    chosen = _choose(call.traits.usable_splits(call.checked_inputs(values), named.keys() - arrays), mesh, arrays)
     local = named | {name: _part(name, tensor, mesh, chosen) for name, tensor in arrays.items()}
     if "seed" in local:
         for axis, (split, position) in enumerate(zip(chosen, mesh.get_coordinate(), strict=True)):
@@ -58,15 +58,14 @@ def _is_on_host(call: Call, name: str, named: dict[str, Any]) -> bool:
     return name in call.contract.inputs.host_names and not isinstance(value, DTensor) and value.device != first.device
 
 
-def _choose(splits: Sequence[Split], mesh: Any, named: dict[str, Any], arrays: dict[str, Any]) -> list[Split | None]:
+def _choose(splits: Sequence[Split], mesh: Any, arrays: dict[str, Any]) -> list[Split | None]:
     """For each axis of the mesh, find the split that an input is already sharded along."""
     chosen: list[Split | None] = []
-    usable = [split for split in splits if all(name in arrays for name in split.inputs if name in named)]
     for axis in range(mesh.ndim):
         candidates = [
             split
             for name, tensor in arrays.items()
-            for split in usable
+            for split in splits
             if isinstance(tensor, DTensor)
             and type(placement := tensor.placements[axis]) is Shard
             and split.inputs.get(name) == placement.dim % tensor.dim()

@@ -50,9 +50,7 @@ def _ways_to_join(op: Any, text: str, tensors: Any, integers: Any, *rest: Any) -
     inputs, ways = call.checked_inputs(values), []
     if call.contract.seeded or call.updates or (op is not custom_ops.output and _keeps_a_reserve(call, values)):
         return []
-    for split in call.traits.splits(inputs):
-        if any(name in split.inputs and not is_tensor for name, is_tensor in call.inputs):
-            continue
+    for split in call.traits.usable_splits(inputs, [name for name, is_tensor in call.inputs if not is_tensor]):
         axes = [split.inputs.get(name) for name, is_tensor in call.inputs if is_tensor]
         outputs: _Axes = [split.output_axis(position) for position in range(len(call.outputs))]
         results = [*outputs, *(None if name == "reserve" else split.saved for name in call.saved)]

@@ -62,7 +62,8 @@ def test_no_example_passes_an_output_as_its_own_gradient():
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_without_a_gpu_a_program_ends_with_one_line_that_says_so(name):
     output = run_python(PROGRAMS[name], CUDA_VISIBLE_DEVICES="")
-    assert re.fullmatch("No kernel ran: .*(NVIDIA driver|GPU).*", output.splitlines()[-1])
+    cause = "NVIDIA driver|needs a GPU, PyTorch and transformers" if name.startswith("hugging") else "NVIDIA driver"
+    assert re.fullmatch(f"No kernel ran: .*({cause}).*", output.splitlines()[-1])
     assert "relative error" not in output
     assert name != "quickstart.py" or ("AttentionDescriptor(" in output and "TensorSpec((1000, 2), 'float32'" in output)
 

@@ -9,15 +9,10 @@ import pytest
 
 import cudnn_py as dnn
 from cudnn_py.runtime.owner import Owner
-from docgen import operations, render, surface
+from docgen import operations, render
 from tests.helpers import ROOT
 
 REGENERATE = "run `python tools/gen_docs.py`"
-
-
-@pytest.fixture(scope="module")
-def sections():
-    return surface.sections()
 
 
 @pytest.fixture(scope="module")

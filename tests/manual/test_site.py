@@ -4,13 +4,8 @@ import re
 
 import pytest
 
-from docgen import api_pages, outside, surface
+from docgen import api_pages, outside
 from docgen.view import TERMS, View
-
-
-@pytest.fixture(scope="module")
-def sections():
-    return surface.sections()
 
 
 @pytest.fixture(scope="module")

@@ -57,9 +57,10 @@ def known_limits(graph: Structure) -> list[str]:
     if graph.of_kind("rope", "sdpa"):
         return ["sdpa shares a graph only with rope, and rope only with sdpa, for both q and k"]
     if graph.is_attention:
-        if stray := next((node for node in graph.of_kind("pointwise") if _starts_elsewhere(graph, node)), None):
+        is_forward = graph.kind == "attention forward"
+        if is_forward and (stray := next((n for n in graph.of_kind("pointwise") if _starts_elsewhere(graph, n)), None)):
             return [f"in attention, the first operand of {graph.describe(stray)} must be computed from the scores"]
-        has_views = graph.kind == "attention forward" and graph.of_kind("reshape")
+        has_views = is_forward and graph.of_kind("reshape")
         return [_VIEWS if has_views else "only the pattern of fused attention may have several matmuls"]
     return list(dict.fromkeys(limit for node in graph.nodes for limit in _limits(graph, node)))
 
@@ -67,7 +68,7 @@ def known_limits(graph: Structure) -> list[str]:
 def _starts_elsewhere(graph: Structure, node: Node) -> bool:
     """Only a sum and a product take their operands in either order."""
     leading = graph.operands(node)[: 2 if node.mode in ("add", "mul") else 1]
-    return graph.kind == "attention forward" and all(tensor.role in ("input", "scalar") for tensor in leading)
+    return all(tensor.role in ("input", "scalar") for tensor in leading)
 
 
 def how_to_split(graph: Structure) -> str:

@@ -53,6 +53,10 @@ class Traits(NamedTuple):
     reserve_bound: Callable[[Any], Any] | None = None
     """Gives the bytes of an opaque reserve that the usual routes fit in, for tracers that must know them early."""
 
+    def usable_splits(self, inputs: Any, on_host: Collection[str]) -> list[Split]:
+        """Leave out those that would have to cut one of these host values."""
+        return [split for split in self.splits(inputs) if split.inputs.keys().isdisjoint(on_host)]
+
 
 def by_batch(*names: str, saved: int | None = 0) -> Callable[[Any], Sequence[Split]]:
     """Make the `splits` of an operation that may be cut along the first axis of these inputs."""

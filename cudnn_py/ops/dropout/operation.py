@@ -18,10 +18,11 @@ from cudnn_py.ops.base.contract import OnlyX, Route, Sizes, Specs
 from cudnn_py.ops.base.operation import Operation
 from cudnn_py.ops.base.traits import Traits, along
 from cudnn_py.ops.common.layouts import channel_order
+from cudnn_py.ops.common.seeding import SEED_AND_OFFSET
 from cudnn_py.ops.dropout.routes import Drawn, DropoutInputs, DropoutSaved, Random, Trivial
 from cudnn_py.runtime.handle import Handle
 
-_PAIR_BYTES, _SLACK_BYTES = 16, 1024  # the reserve has a (seed, offset), or a bit for each element and some padding
+_SLACK_BYTES = 1024  # the reserve has a (seed, offset), or a bit for each element and some padding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,7 +133,9 @@ class Dropout(Operation):
     def _traits(self) -> Traits:
         return Traits(
             splits=lambda inputs: along(["x"], range(inputs.x.ndim)),
-            reserve_bound=lambda inputs: _PAIR_BYTES if _has_pair(inputs) else inputs.x.size // 4 + _SLACK_BYTES,
+            reserve_bound=lambda inputs: (
+                SEED_AND_OFFSET.nbytes if _has_pair(inputs) else inputs.x.size // 4 + _SLACK_BYTES
+            ),
         )
 
     def _routes(self, inputs: DropoutInputs) -> Sequence[Route]:

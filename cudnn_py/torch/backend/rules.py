@@ -13,6 +13,7 @@ from cudnn_py.errors import CudnnError
 from cudnn_py.ops.base.contract import contract_of, traits_of
 from cudnn_py.ops.batch_norm.operation import BatchNorm
 from cudnn_py.ops.common.layouts import channel_order
+from cudnn_py.ops.common.seeding import SEED_AND_OFFSET
 from cudnn_py.ops.convolution.operation import Convolution
 from cudnn_py.ops.norms.operation import TrailingNorm
 from cudnn_py.ops.pooling.operation import Pooling
@@ -25,7 +26,6 @@ MIN_ELEMENTS = 2**21
 """On smaller results, a call's time on the host outweighs what its kernels gain."""
 
 DEVICES = ("cuda", "meta")
-_SEED = TensorSpec((2,), "int64")
 
 
 def why_leave(match: Match, min_elements: int) -> str | None:
@@ -70,7 +70,7 @@ def _why_slower(match: Match, y: Any) -> str | None:
 
 def _why_unfit(match: Match, y: Any) -> str | None:
     specs = {name: given.spec for name, given in match.inputs.items()}
-    specs |= {"seed": _SEED} if contract_of(match.op).seeded else {}
+    specs |= {"seed": SEED_AND_OFFSET} if contract_of(match.op).seeded else {}
     output = match.op.infer(**specs)
     for spec, node in zip(output if len(match.results) > 1 else [output], match.results, strict=True):
         if not same_layout(spec, spec_of(value_of(node))):
