@@ -24,7 +24,7 @@ UNWRITTEN = 2.0
 
 
 def takes(sample: Sample) -> bool:
-    """cuDNN gets empty targets wrong, and goes out of bounds with more labels than steps."""
+    """cuDNN gets empty targets wrong. More labels than steps are kept from it too, in case it goes out of bounds."""
     return 0 < sample.length <= min(MAX_LABELS, sample.steps) and sample.steps <= MAX_STEPS
 
 

@@ -40,9 +40,10 @@ def _(lab: Lab) -> None:
 
 @row(
     name="ctc-impossible",
-    condition="a CTC sample with too few steps for its labels",
-    effect="its loss is 0, and with more labels than steps the kernel goes out of bounds",
-    route="CTCLoss gives inf, and never passes the second case to cuDNN",
+    condition="a CTC sample with too few frames for its labels",
+    effect="its loss is 0",
+    route="CTCLoss gives inf. As a precaution against a bad access, cuDNN never gets more labels than frames",
+    evidence="measured on an H200 with 9.19.0, where compute-sanitizer found no bad access",
 )
 def _(lab: Lab) -> None:
     lab.check_ctc(lab.ctc_case([(3, [1, 1, 3]), (5, [5])]))

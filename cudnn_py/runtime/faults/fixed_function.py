@@ -112,6 +112,10 @@ def _(lab: Lab) -> None:
     condition="the spatial transformer on a batch of 65,536, over 1,024 channels, or a 4096 by 4096 output",
     effect="it fails with a bare status",
     route="GridSample and AffineGrid split the work, and SpatialTransformerDescriptor refuses the call",
+    evidence=(
+        "measured on an H200 with 9.19.0, for the grid generator's batch and for the channels in the sampler's "
+        "backward. The sampler's batch and output size did not fail there, and are limited as a precaution"
+    ),
 )
 def _(lab: Lab) -> None:
     with lab.known_right():
